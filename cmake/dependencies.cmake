@@ -1,0 +1,17 @@
+# Third-party libraries. scripts/system-packages.txt lists the Debian packages that hold them.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(Protobuf REQUIRED)
+find_package(gflags REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(absl REQUIRED)
+find_path(FAST_FLOAT_INCLUDE fast_float/fast_float.h REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
+# Debian's CMake packages for these two ask for tools that we do not use.
+pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_library(OPENMP_LIBRARY NAMES gomp libgomp.so.1 REQUIRED)

@@ -1,0 +1,35 @@
+# Gives a target of ours the include path and the warnings.
+function(oarlock_configure target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+  target_compile_options(${target} PRIVATE ${OARLOCK_WARNINGS})
+endfunction()
+
+# One folder's library: every .cc file in it, except *_main.cc. It is a set of objects, because ops register themselves
+# and nothing else refers to them.
+function(oarlock_library name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX "_main\\.cc$")
+  add_library(${name} OBJECT ${sources})
+  oarlock_configure(${name})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+# Compiles a .proto file of the current folder into a library. Include it as "folder/name.pb.h".
+function(oarlock_protobuf target name)
+  file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${name})
+  set(generated ${PROJECT_BINARY_DIR}/${path}.pb)
+  add_custom_command(
+    OUTPUT ${generated}.cc ${generated}.h
+    COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} -I${PROJECT_SOURCE_DIR} ${path}.proto
+    DEPENDS ${name}.proto)
+  target_sources(${target} PRIVATE ${generated}.cc ${generated}.h)
+  set_source_files_properties(${generated}.cc PROPERTIES COMPILE_OPTIONS -w)
+  target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
+endfunction()
+
+# Links the whole product into a program or module.
+function(oarlock_link target)
+  oarlock_configure(${target})
+  target_link_libraries(${target} PRIVATE oarlock_framework oarlock_operators oarlock_io oarlock_distributed)
+endfunction()

@@ -1,0 +1,1 @@
+oarlock_library(oarlock_distributed oarlock_framework oarlock_io PkgConfig::grpc)

@@ -1,0 +1,156 @@
+// The device seam: the few primitives that kernels are written over, here for the CPU. Another device is another class
+// with these methods. How work is cut follows from sizes alone, so results never depend on the number of threads.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "framework/host_device.h"
+#include "framework/thread_pool.h"
+#include "framework/variable.h"
+
+namespace oarlock {
+
+// Functions that a compiler does not vectorise by itself.
+enum class Function { kExp, kLog, kTanh, kSigmoid };
+
+// A row-major operand. `rows` and `columns` are those of the matrix as stored.
+template <class T>
+struct Matrix {
+  const T* data;
+  int64_t rows;
+  int64_t columns;
+  bool transposed = false;
+};
+
+class Cpu {
+ public:
+  explicit Cpu(int threads = 1) : threads_(threads) {}
+
+  // body(i) for each i, in any order. `cost` is roughly how many elements one call touches.
+  template <class Body>
+  void map(int64_t count, const Body& body, int64_t cost = 1) {
+    split(count, cost, [&body](int64_t first, int64_t last) {
+      const Body local = body;  // Tells the compiler that no store changes the captures.
+      for (int64_t i = first; i < last; ++i) local(i);
+    });
+  }
+
+  // body(i, j) for each row and column, in any order.
+  template <class Body>
+  void map_2d(int64_t rows, int64_t columns, const Body& body) {
+    split(rows, columns, [&body, columns](int64_t first, int64_t last) {
+      const Body local = body;
+      const int64_t width = columns;
+      for (int64_t i = first; i < last; ++i) {
+        for (int64_t j = 0; j < width; ++j) local(i, j);
+      }
+    });
+  }
+
+  // out[i] = fold of term(i, j) over j below `extent`.
+  template <class T, class Term, class Combine>
+  void reduce(T* out, int64_t count, int64_t extent, T identity, const Term& term, const Combine& combine) {
+    map(
+        count,
+        [=](int64_t i) {
+          T total = identity;
+          // Two levels keep the rounding error of a long float sum small.
+          for (int64_t first = 0; first < extent; first += kFoldLength) {
+            T part = identity;
+            for (int64_t j = first; j < std::min(extent, first + kFoldLength); ++j) part = combine(part, term(i, j));
+            total = combine(total, part);
+          }
+          out[i] = total;
+        },
+        extent);
+  }
+
+  // out[i] = sum of term(i, j) over j. Fast when j walks through memory.
+  template <class T, class Term>
+  void sum_rows(T* out, int64_t count, int64_t extent, const Term& term) {
+    reduce(out, count, extent, T{0}, term, [](T a, T b) { return a + b; });
+  }
+
+  // out[k * columns + j] = sum of term(k, i, j) over i below `rows`. Fast when j walks through memory.
+  template <class T, class Term>
+  void sum_columns(T* out, int64_t batches, int64_t rows, int64_t columns, const Term& term) {
+    map(
+        batches,
+        [=](int64_t k) {
+          T* sums = out + k * columns;
+          std::fill_n(sums, columns, T{0});
+          for (int64_t i = 0; i < rows; ++i) {
+            for (int64_t j = 0; j < columns; ++j) sums[j] += term(k, i, j);
+          }
+        },
+        rows * columns);
+  }
+
+  template <class T>
+  void fill(T* out, int64_t count, T value) {
+    map(count, [=](int64_t i) { out[i] = value; });
+  }
+
+  template <class T>
+  void copy(T* out, const T* in, int64_t count) {
+    if (count > 0 && out != in) std::memcpy(out, in, static_cast<size_t>(count) * sizeof(T));
+  }
+
+  // out[i] = function(in[i]), for float and double. The two may be the same array.
+  template <class T>
+  void apply(Function function, T* out, const T* in, int64_t count);
+
+  // out = alpha * a * b + beta * out, for float and double. With beta 0, `out` is not read.
+  template <class T>
+  void matmul(T* out, const Matrix<T>& a, const Matrix<T>& b, T alpha = 1, T beta = 0);
+
+  // Row i of `out`, whose rows are `out_stride` apart, becomes row ids[i] of `table`, or zeros if that is `padding`.
+  // Any other id outside [0, height) is an error that names it.
+  template <class T>
+  void gather_rows(T* out, int64_t out_stride, const T* table, int64_t height, int64_t width,
+                   std::span<const int64_t> ids, const int64_t* padding = nullptr);
+
+  // Adds row i of `rows` to row ids[i] of `table`, in order. An id outside [0, height) is an error.
+  template <class T>
+  void scatter_add_rows(T* table, int64_t height, int64_t width, std::span<const int64_t> ids, const T* rows);
+
+  // Lists the distinct ids in order of first appearance, and for each of `ids` its place among them. Any 64 bits are an
+  // id. The results are valid until the next call of this or merge_rows.
+  struct Groups {
+    std::span<const int64_t> distinct;
+    std::span<const int32_t> place;
+  };
+  Groups group(std::span<const int64_t> ids);
+
+  // Sums the sparse rows that share an id, in order. The result has the order of `group`.
+  template <class T>
+  void merge_rows(Variable& merged, const Variable& rows);
+
+  // A hint that the bytes are about to be used.
+  static void prefetch(const void* address, int64_t size) {
+    for (int64_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(static_cast<const char*>(address) + at);
+    __builtin_prefetch(static_cast<const char*>(address) + size - 1);
+  }
+
+ private:
+  static constexpr int64_t kCacheLine = 64;
+  static constexpr int64_t kFoldLength = 256;
+  static constexpr int64_t kTaskCost = int64_t{1} << 16;  // Less than this does not pay for waking a thread.
+
+  template <class Range>
+  void split(int64_t count, int64_t cost, const Range& range) {
+    const int64_t length = std::max<int64_t>(1, kTaskCost / std::max<int64_t>(1, cost));
+    run_tasks(threads_, (count + length - 1) / length,
+              [&](int64_t task) { range(task * length, std::min(count, (task + 1) * length)); });
+  }
+
+  int threads_;
+  Tensor buckets_;  // These three are the working memory of `group`.
+  Tensor distinct_;
+  Tensor places_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,37 @@
+// The ops that exist, by type. It is filled before main, and only read afterwards.
+#pragma once
+
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "framework/schema.h"
+
+namespace oarlock {
+
+class Gradient;
+struct Call;
+
+struct OpTraits {
+  bool host = false;       // The kernel reads or writes elements directly, not through the device's primitives.
+  bool effects = false;    // It acts beyond its outputs, so a plan never drops it.
+  bool exclusive = false;  // Hogwild threads and replicas take turns at it.
+  bool random = false;     // It calls Context::random.
+};
+
+struct OpDefinition {
+  using Kernel = void (*)(const Call&);
+
+  Schema schema;
+  OpTraits traits;
+  void (*infer)(const Call&, std::vector<Meta>& outputs) = nullptr;
+  void (*grad)(Gradient&) = nullptr;
+  std::vector<std::pair<DType, Kernel>> kernels;
+};
+
+void add_op(OpDefinition definition);
+const OpDefinition* find_op(std::string_view type);
+const OpDefinition& get_op(std::string_view type);  // Throws if there is none.
+Names op_types();
+
+}  // namespace oarlock

@@ -1,0 +1,12 @@
+// Shape rules, applied while a graph is built.
+#pragma once
+
+#include "framework/program.h"
+
+namespace oarlock {
+
+// Checks an op against its schema, fills in its defaults, and gives its outputs in `block` their types and shapes,
+// declaring those that are new. An error names the op, its inputs and the user's line, and changes nothing.
+void infer_op(Block& block, OpDesc& op);
+
+}  // namespace oarlock

@@ -1,0 +1,1 @@
+oarlock_library(oarlock_io oarlock_framework nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::zstd)

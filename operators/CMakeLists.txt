@@ -1,0 +1,2 @@
+oarlock_library(oarlock_operators oarlock_framework)
+target_compile_options(oarlock_operators PRIVATE ${OARLOCK_KERNEL_FLAGS})

@@ -1,0 +1,18 @@
+// The parts of the extension module `oarlock._core`, which is private to the package.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace oarlock::python {
+
+namespace nb = nanobind;
+
+void bind_errors(nb::module_& module);
+
+void bind_program(nb::module_& module);
+
+void bind_scope(nb::module_& module);
+
+void bind_executor(nb::module_& module);
+
+}  // namespace oarlock::python

@@ -1,0 +1,9 @@
+find_package(GTest REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS framework/*.cc operators/*.cc io/*.cc distributed/*.cc)
+add_executable(oarlock_tests ${sources})
+oarlock_link(oarlock_tests)
+target_link_libraries(oarlock_tests PRIVATE GTest::gmock GTest::gtest_main)
+# Optimising GoogleTest's macros takes longer than running them.
+target_compile_options(oarlock_tests PRIVATE -O0)
+add_test(NAME oarlock_tests COMMAND oarlock_tests)
