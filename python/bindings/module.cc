@@ -1,0 +1,8 @@
+#include "python/bindings/module.h"
+
+NB_MODULE(_core, module) {
+  using namespace oarlock::python;
+  // Objects that daemon threads hold at exit are not leaks, and importing must print nothing.
+  nb::set_leak_warnings(false);
+  bind_errors(module);
+}
