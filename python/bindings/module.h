@@ -15,4 +15,6 @@ void bind_scope(nb::module_& module);
 
 void bind_executor(nb::module_& module);
 
+void bind_state(nb::module_& module);
+
 }  // namespace oarlock::python

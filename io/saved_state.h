@@ -1,0 +1,68 @@
+// Reads a saved folder: ours, with a manifest, or plain Fluid files. It never writes, so a read-only mount loads.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "framework/state.h"
+#include "io/file_system.h"
+#include "io/manifest.h"
+
+namespace oarlock {
+
+// A variable as a folder holds it.
+struct StoredVariable {
+  VariableRecord record;
+  std::string file;
+  size_t index = 0;  // Its place in the file.
+};
+
+// One variable's way from a folder into a holder.
+struct Transfer {
+  StoredVariable source;
+  std::string name;
+  // For a warm start, the shape of the holder's tensor: only the part that overlaps is written.
+  std::optional<Shape> shape;
+};
+
+class SavedState {
+ public:
+  // Opens every listed file, those of a delta's bases too, so that a later save or cleanup cannot disturb the reading.
+  SavedState(FileSystem& fs, std::string folder);
+
+  const std::string& folder() const { return folder_; }
+  const std::optional<Manifest>& manifest() const { return manifest_; }
+  const SavedState* base() const { return base_.get(); }
+
+  // The variable that has a file to itself, if there is one. `kind` says how to read a file that is not listed.
+  std::optional<StoredVariable> find(const std::string& file, VarKind kind = VarKind::kTensor);
+  // The tensors of a combined file. Those of a file that is not listed have no names.
+  std::vector<StoredVariable> find_combined(const std::string& file);
+  // A whole file, checked if it is listed.
+  std::optional<std::string> read_file(const std::string& file);
+
+  // Checks every file that it needs before anything changes, then reads from the same descriptors.
+  void restore(StateHolder& holder, const std::vector<Transfer>& transfers);
+  // Restores each of `wanted` from the file of its name. If any is missing or has another type or shape, it throws with
+  // the list of differences and nothing changed.
+  void restore_exactly(StateHolder& holder, const std::vector<StateEntry>& wanted);
+
+  // One line for each listed file that is missing or damaged, the bases' included.
+  std::vector<std::string> verify();
+
+ private:
+  SavedState(FileSystem& fs, std::string folder, int depth);
+  void open_listed();
+  void open_base(int depth);
+  const FileRecord* listed(const std::string& file) const;
+  FileReader* reader(const std::string& file);
+
+  friend class Loader;
+  FileSystem* fs_;
+  std::string folder_;
+  std::optional<Manifest> manifest_;
+  std::map<std::string, std::unique_ptr<FileReader>> readers_;
+  std::unique_ptr<SavedState> base_;
+};
+
+}  // namespace oarlock

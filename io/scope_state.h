@@ -1,0 +1,39 @@
+// The state that a scope holds, and the state of a trainer, which is partly on its servers.
+#pragma once
+
+#include "framework/scope.h"
+#include "framework/state.h"
+
+namespace oarlock {
+
+// Take a snapshot between steps. Taking it copies nothing: until it is read or dropped, updates set aside the bytes
+// that they overwrite, and wait for the reader once that memory is at its cap. So the reader must need no lock that a
+// waiting update holds, and must not itself update what it has yet to read. Several snapshots may be open at once, and
+// they may outlive this object and the scope.
+class ScopeState : public StateHolder {
+ public:
+  explicit ScopeState(Scope& scope) : scope_(scope) {}
+
+  bool holds(const std::string& name) const override;
+  std::unique_ptr<Snapshot> snapshot(const Names& names, SnapshotKind kind) override;
+  std::unique_ptr<Restore> restore(const std::vector<StateEntry>& entries) override;
+
+ private:
+  Scope& scope_;
+};
+
+// What `first` holds is there, and all else is in `rest`.
+class JoinedState : public StateHolder {
+ public:
+  JoinedState(StateHolder& first, StateHolder& rest) : first_(first), rest_(rest) {}
+
+  bool holds(const std::string& name) const override { return first_.holds(name) || rest_.holds(name); }
+  std::unique_ptr<Snapshot> snapshot(const Names& names, SnapshotKind kind) override;
+  std::unique_ptr<Restore> restore(const std::vector<StateEntry>& entries) override;
+
+ private:
+  StateHolder& first_;
+  StateHolder& rest_;
+};
+
+}  // namespace oarlock
