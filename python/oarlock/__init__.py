@@ -1,0 +1,30 @@
+"""Oarlock: static-graph training with parameter servers, behind the API of PaddlePaddle Fluid.
+
+Nothing is imported here until it is used, so that a data generator's process starts quickly.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each public name and the module that holds it. A submodule holds itself.
+_PUBLIC = {
+    "errors": "oarlock.errors",
+    "fleet": "oarlock.fleet",
+    "fluid": "oarlock.fluid",
+}
+
+__all__ = sorted(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+    module = importlib.import_module(_PUBLIC[name])
+    value = globals()[name] = module if module.__name__ == f"oarlock.{name}" else getattr(module, name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

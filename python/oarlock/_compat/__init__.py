@@ -1,0 +1,1 @@
+"""What lets a script that was written for PaddlePaddle run unchanged."""

@@ -1,0 +1,1 @@
+"""Starts a job's servers and trainers, and watches over them."""
