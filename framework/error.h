@@ -49,10 +49,13 @@ void require(bool condition, fmt::format_string<const Args&...> format, const Ar
 }  // namespace oarlock
 
 // Lets fmt print a type that has a `to_string` overload. Use it outside any namespace.
-#define OARLOCK_PRINTABLE(Type)                                                    \
-  template <>                                                                      \
-  struct fmt::formatter<Type> : fmt::formatter<fmt::string_view> {                 \
-    auto format(const Type& value, fmt::format_context& context) const {           \
-      return fmt::formatter<fmt::string_view>::format(to_string(value), context);  \
-    }                                                                              \
+#define OARLOCK_PRINTABLE(Type)                                                                 \
+  template <>                                                                                   \
+  struct fmt::formatter<Type> {                                                                 \
+    static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); } \
+    static auto format(const Type& value, fmt::format_context& context) {                       \
+      auto out = context.out();                                                                 \
+      for (const char letter : to_string(value)) *out++ = letter;                               \
+      return out;                                                                               \
+    }                                                                                           \
   }

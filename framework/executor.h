@@ -29,7 +29,8 @@ class Runner {
 
   // Fill each before `run`. A run changes no feed, unless the program writes to it.
   Variable& feed(size_t index);
-  // Checks the feeds against their declarations, then runs one step. An error names the op, its inputs and the user's line.
+  // Checks the feeds against their declarations, then runs one step. An error names the op, its inputs and the user's
+  // line.
   void run();
   // Valid until the next run.
   const Variable& fetch(size_t index) const;

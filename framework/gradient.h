@@ -33,7 +33,7 @@ class Gradient {
   bool wants(std::string_view slot) const;    // Whether an input needs one.
 
   struct Operand {
-    Operand() = default;  // An optional input that is absent.
+    Operand() = default;                                   // An optional input that is absent.
     Operand(std::string name) : names{std::move(name)} {}  // NOLINT(google-explicit-constructor)
     Operand(Names list) : names(std::move(list)) {}        // NOLINT(google-explicit-constructor)
     Names names;

@@ -11,7 +11,8 @@
 //   };
 //   OARLOCK_REGISTER_OP(Scale, float, double);
 //
-// `infer` and `run` take the schema's entries by position, and may leave out any at the end. See schema.h for its grammar.
+// `infer` and `run` take the schema's entries by position, and may leave out any at the end. See schema.h for its
+// grammar.
 //
 //   entry              infer                     run
 //   input              const Meta&               In<T> (dense only), or const Variable& (any kind)
@@ -23,12 +24,12 @@
 //   in-place output    (not returned)            Update<T>, or Variable&
 //
 // `run` may also take a Context& anywhere. `infer` returns a Meta, an array or vector of them, or nothing. It runs when
-// the graph is built, with unknown sizes, and before every call of the kernel, which may trust it. The executor sizes the
-// outputs, except sparse rows, resources and those left with an unknown size: the kernel takes these as Variable&.
+// the graph is built, with unknown sizes, and before every call of the kernel, which may trust it. The executor sizes
+// the outputs, except sparse rows, resources and those left with an unknown size: the kernel takes these as Variable&.
 // An output never shares memory with an input unless the schema says so.
 //
-// T is the type of the first input declared T, or else of the first output. `grad` is optional, and so is
-// `static constexpr OpTraits traits`.
+// T is the type of the first input declared T, or else of the first output. `grad` is optional, and so are
+// `static constexpr OpTraits traits` and `static void fuse(Graph&)` (see graph.h).
 #pragma once
 
 #include <array>
@@ -58,18 +59,28 @@ constexpr std::array<size_t, sizeof...(As) + 1> entry_positions() {
 template <class A>
 A read(const Call& call, size_t position) {
   using Plain = std::remove_cvref_t<A>;
-  if constexpr (std::is_same_v<A, Context&>) return *call.context;
-  else if constexpr (std::is_same_v<A, Cpu&>) return *call.cpu;
+  if constexpr (std::is_same_v<A, Context&>)
+    return *call.context;
+  else if constexpr (std::is_same_v<A, Cpu&>)
+    return *call.cpu;
   else {
     const Argument& argument = call.arguments[position];
-    if constexpr (std::is_same_v<Plain, Meta>) return *argument.metas[0];
-    else if constexpr (std::is_same_v<Plain, const Meta*>) return argument.metas.empty() ? nullptr : argument.metas[0];
-    else if constexpr (std::is_same_v<Plain, Variable>) return *argument.variables[0];
-    else if constexpr (std::is_same_v<Plain, const Variable*>) return argument.variables.empty() ? nullptr : argument.variables[0];
-    else if constexpr (std::is_same_v<Plain, float>) return static_cast<float>(std::get<double>(*argument.attribute));
-    else if constexpr (std::is_same_v<Plain, DType>) return dtype_from_code(std::get<int64_t>(*argument.attribute));
-    else if constexpr (std::is_constructible_v<Plain, const Argument&>) return Plain(argument);
-    else return std::get<Plain>(*argument.attribute);
+    if constexpr (std::is_same_v<Plain, Meta>)
+      return *argument.metas[0];
+    else if constexpr (std::is_same_v<Plain, const Meta*>)
+      return argument.metas.empty() ? nullptr : argument.metas[0];
+    else if constexpr (std::is_same_v<Plain, Variable>)
+      return *argument.variables[0];
+    else if constexpr (std::is_same_v<Plain, const Variable*>)
+      return argument.variables.empty() ? nullptr : argument.variables[0];
+    else if constexpr (std::is_same_v<Plain, float>)
+      return static_cast<float>(std::get<double>(*argument.attribute));
+    else if constexpr (std::is_same_v<Plain, DType>)
+      return dtype_from_code(std::get<int64_t>(*argument.attribute));
+    else if constexpr (std::is_constructible_v<Plain, const Argument&>)
+      return Plain(argument);
+    else
+      return std::get<Plain>(*argument.attribute);
   }
 }
 
@@ -78,14 +89,17 @@ R invoke(R (*function)(As...), [[maybe_unused]] const Call& call) {
   [[maybe_unused]] static constexpr auto kPositions = entry_positions<As...>();
   return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return function(read<As>(call, kPositions[kIndex])...);
-  }(std::index_sequence_for<As...>());
+  }
+  (std::index_sequence_for<As...>());
 }
 
 template <class Op>
 void infer(const Call& call, std::vector<Meta>& outputs) {
   using Result = decltype(invoke(&Op::infer, call));
-  if constexpr (std::is_void_v<Result>) invoke(&Op::infer, call);
-  else if constexpr (std::is_same_v<Result, Meta>) outputs.push_back(invoke(&Op::infer, call));
+  if constexpr (std::is_void_v<Result>)
+    invoke(&Op::infer, call);
+  else if constexpr (std::is_same_v<Result, Meta>)
+    outputs.push_back(invoke(&Op::infer, call));
   else {
     for (Meta& meta : invoke(&Op::infer, call)) outputs.push_back(std::move(meta));
   }
@@ -102,6 +116,7 @@ bool register_op() {
   definition.schema = parse_schema(Op::schema);
   definition.infer = &infer<Op>;
   if constexpr (requires { &Op::grad; }) definition.grad = &Op::grad;
+  if constexpr (requires { &Op::fuse; }) definition.fuse = &Op::fuse;
   if constexpr (requires { Op::traits; }) definition.traits = Op::traits;
   definition.kernels = {{dtype_of<Ts>(), &run<Op, Ts>}...};
   add_op(std::move(definition));

@@ -10,6 +10,7 @@
 namespace oarlock {
 
 class Gradient;
+class Graph;
 struct Call;
 
 struct OpTraits {
@@ -26,6 +27,7 @@ struct OpDefinition {
   OpTraits traits;
   void (*infer)(const Call&, std::vector<Meta>& outputs) = nullptr;
   void (*grad)(Gradient&) = nullptr;
+  void (*fuse)(Graph&) = nullptr;  // Puts this op in place of the groups of ops that it is faster than.
   std::vector<std::pair<DType, Kernel>> kernels;
 };
 

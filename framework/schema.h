@@ -3,8 +3,9 @@
 //   "adagrad(Param: T, Grad: T, Moment: T, epsilon: float = 1e-6) -> ParamOut=Param, MomentOut=Moment"
 //
 // An input's type is T (the type that the kernel is chosen by), `any`, or a dtype such as int64; `?` after it makes the
-// input optional and `[]` a list. An attribute's type is bool, int, long, float, string, ints, longs, floats or strings,
-// and it is required unless it has a default. An output may be a list (`Out[]`), or the same variable as an input
+// input optional and `[]` a list. An attribute's type is bool, int, long, float, string, ints, longs, floats or
+// strings, and it is required unless it has a default. An output may be a list (`Out[]`), or the same variable as an
+// input
 // (`ParamOut=Param`). A program may leave out any other output; the kernel then writes to a spare variable.
 #pragma once
 
@@ -48,5 +49,6 @@ Schema parse_schema(std::string_view text);
 // Checks the op's slots against the schema, converts its attributes to their declared types and adds the defaults.
 // Attributes that the schema lacks are kept; a slot that it lacks must be empty.
 void conform(OpDesc& op, const Schema& schema);
+void conform_attributes(Attributes& attributes, const Schema& schema);
 
 }  // namespace oarlock

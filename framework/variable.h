@@ -24,7 +24,7 @@ class Variable {
   Tensor& tensor() { return tensor_; }
   // Makes this a dense tensor, and returns it.
   Tensor& dense() {
-    kind_ = VarKind::kTensor;
+    if (kind_ != VarKind::kTensor) kind_ = VarKind::kTensor;  // Hogwild threads share a variable, and only read this.
     return tensor_;
   }
 
