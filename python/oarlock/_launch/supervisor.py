@@ -91,7 +91,7 @@ class _Supervisor:
 
     def _start(self, member: Member) -> None:
         variables = role_environment(member, self._endpoints, self._job.trainers)
-        variables |= {"OARLOCK_JOB_TOKEN": self._token, "OARLOCK_RESTART_COUNT": str(self._restarts)}
+        variables |= {"OARLOCK_JOB_TOKEN": self._token, "OARLOCK_ATTEMPT": str(self._restarts)}
         if self._job.max_restarts:
             variables["OARLOCK_REPLACE_TRAINERS"] = "1"
         run = _Run(member)
