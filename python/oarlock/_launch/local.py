@@ -68,6 +68,10 @@ class LocalProcess:
     def where(self) -> str:
         return f"pid {self._child.pid}"
 
+    @property
+    def replaceable(self) -> bool:
+        return os.path.exists(self._replaceable_file)
+
     def send_signal(self, number: int) -> None:
         with self._reaping:
             if self._child.returncode is None:
@@ -84,9 +88,9 @@ class LocalProcess:
             status = self._child.wait()
         for reader in self._readers:
             reader.join(_DRAIN_SECONDS)
-        replaceable = os.path.exists(self._replaceable_file)
+        ending = Exit(status, self.replaceable)
         self._folder.cleanup()
-        on_exit(Exit(status, replaceable))
+        on_exit(ending)
 
 
 def _read_lines(stream: IO[bytes], is_stderr: bool, on_output: OnOutput) -> None:

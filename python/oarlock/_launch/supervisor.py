@@ -62,6 +62,7 @@ class _Supervisor:
         self._failed: list[_Run] = []
         self._signals: list[int] = []
         self._restarts = 0
+        self._is_placing = False
         self._endpoints: list[str] = []
         self._token = ""
 
@@ -78,12 +79,16 @@ class _Supervisor:
                 signal.signal(number, handler)
 
     def _on_signal(self, number: int, frame: object) -> None:
+        if self._is_placing:  # Nothing runs yet, and the wait for room can be long.
+            raise SystemExit(128 + number)
         self._signals.append(number)
         self._events.put(None)
 
     def _start_all(self) -> None:
         self._failed.clear()
+        self._is_placing = True
         self._endpoints = self._machines.place(self._job)
+        self._is_placing = False
         # A new token for each start shuts out whatever is left of the one before.
         self._token = os.environ.get("OARLOCK_JOB_TOKEN") or secrets.token_hex(16)
         for member in self._job.members:
