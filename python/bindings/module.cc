@@ -5,5 +5,8 @@ NB_MODULE(_core, module) {
   // Objects that daemon threads hold at exit are not leaks, and importing must print nothing.
   nb::set_leak_warnings(false);
   bind_errors(module);
+  bind_program(module);
+  bind_scope(module);
+  bind_executor(module);
   bind_state(module);
 }

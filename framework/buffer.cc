@@ -1,0 +1,38 @@
+#include "framework/buffer.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <new>
+
+#include "framework/error.h"
+
+namespace oarlock {
+namespace {
+
+constexpr std::align_val_t kAlignment{64};
+// From here on the heap would map the memory anyway, and a table gains from huge pages.
+constexpr size_t kMappedSize = size_t{4} << 20;
+
+}  // namespace
+
+Buffer::Buffer(size_t size) : size_(size) {
+  if (size < kMappedSize) {
+    data_ = static_cast<std::byte*>(::operator new(std::max<size_t>(size, 1), kAlignment, std::nothrow));
+  } else if (void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+             mapped != MAP_FAILED) {
+    madvise(mapped, size, MADV_HUGEPAGE);  // Only a hint.
+    data_ = static_cast<std::byte*>(mapped);
+  }
+  require(data_ != nullptr, "out of memory: {} bytes cannot be allocated", size);
+}
+
+Buffer::~Buffer() {
+  if (size_ < kMappedSize) {
+    ::operator delete(data_, kAlignment);
+  } else {
+    munmap(data_, size_);
+  }
+}
+
+}  // namespace oarlock

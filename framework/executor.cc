@@ -1,0 +1,162 @@
+#include "framework/executor.h"
+
+#include <algorithm>
+
+#include "framework/denormals.h"
+#include "framework/op_call.h"
+#include "framework/runner_state.h"
+
+namespace oarlock {
+namespace {
+
+void check_feed(const VarDesc& declared, const Variable& fed) {
+  const Meta& meta = fed.meta();
+  require(fed.initialized(), "the feed '{}' has no value", declared.name);
+  require(
+      meta.dtype == declared.meta.dtype && (!declared.need_check_feed || compatible(meta.shape, declared.meta.shape)),
+      "the feed '{}' is {}, but was declared {}", declared.name, meta, declared.meta);
+  if (!meta.lod) return;
+  try {
+    check_lod(*meta.lod, meta.rank() > 0 ? meta.shape[0] : 0);
+  } catch (Error& error) {
+    error.add_context(fmt::format("in the feed '{}'", declared.name));
+    throw;
+  }
+}
+
+void require_value(const Variable& variable, const std::string& name) {
+  require(variable.initialized(), "the variable '{}' has no value: run the startup program, or load it, in this scope",
+          name);
+}
+
+}  // namespace
+
+Runner::State::State(std::shared_ptr<const Plan> plan, Scope& scope, const RunnerOptions& options)
+    : plan_(std::move(plan)), scope_(scope), cpu_(options.threads), steps_(plan_->steps.size()) {
+  for (const std::string& name : plan_->unfed) {
+    const Variable* found = scope.find(name);
+    if (found != nullptr && found->initialized()) continue;
+    std::string fed;
+    for (const Plan::Feed& feed : plan_->feeds) fed += (fed.empty() ? "" : ", ") + feed.declared.name;
+    fail("the program needs '{}', which is not fed (the feeds are: {})", name, fed.empty() ? "none" : fed);
+  }
+  for (const Plan::Cell& cell : plan_->cells) {
+    const bool own = cell.scope_name.empty() || (cell.overwritten && options.replica > 0);
+    variables_.push_back(own ? &own_.emplace_back() : &scope.var(cell.scope_name));
+  }
+  for (size_t i = 0; i < steps_.size(); ++i) bind(plan_->steps[i], steps_[i], options);
+}
+
+void Runner::State::bind(const Plan::Step& step, BoundStep& bound, const RunnerOptions& options) {
+  const std::vector<SchemaEntry>& entries = step.definition->schema.entries;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    for (const size_t cell : step.cells[i]) {
+      if (is_result(entries[i])) {
+        bound.results.push_back(variables_[cell]);
+      } else {
+        bound.inputs.push_back(bound.variables.size());
+      }
+      bound.variables.push_back(variables_[cell]);
+    }
+  }
+  bound.metas.resize(bound.variables.size());
+  for (size_t i = 0, first = 0; i < entries.size(); first += step.cells[i++].size()) {
+    const bool is_attribute = entries[i].role == SchemaEntry::Role::kAttribute;
+    bound.arguments.push_back({&entries[i].name, std::span(bound.metas).subspan(first, step.cells[i].size()),
+                               std::span(bound.variables).subspan(first, step.cells[i].size()),
+                               is_attribute ? &step.op.attributes.at(entries[i].name) : nullptr});
+  }
+  bound.context.op = &step.op;
+  bound.context.client = options.client;
+  bound.context.replica = options.replica;
+  const auto output = std::ranges::find(entries, SchemaEntry::Role::kOutput, &SchemaEntry::role);
+  if (output != entries.end() && !step.op.output(output->name).empty()) {
+    bound.context.op_key = hash_name(step.op.output(output->name).front());
+  }
+}
+
+void Runner::State::begin() {
+  scope_.require_whole();
+  for (const Plan::Feed& feed : plan_->feeds) check_feed(feed.declared, variable(feed.cell));
+  // Before any op runs, so that a missing accumulator cannot leave half of the parameters updated.
+  for (size_t i = 0; i < variables_.size(); ++i) {
+    const Plan::Cell& cell = plan_->cells[i];
+    if (!cell.scope_name.empty() && !cell.overwritten) require_value(variable(i), cell.scope_name);
+  }
+  seed_ = scope_.progress().seed;
+  if (plan_->draws) draw_ = scope_.next_draw();
+}
+
+void Runner::State::run_step(size_t index) {
+  const Plan::Step& step = plan_->steps[index];
+  try {
+    std::unique_lock turn(step.turn, std::defer_lock);
+    if (step.definition->traits.exclusive) turn.lock();
+    call(step, steps_[index]);
+  } catch (Error& error) {
+    explain(error, step);
+    throw;
+  }
+}
+
+void Runner::State::call(const Plan::Step& step, BoundStep& bound) {
+  for (const size_t i : bound.inputs) {
+    require(bound.variables[i]->initialized(), "an input has no value");
+    bound.metas[i] = &bound.variables[i]->meta();
+  }
+  bound.context.scope_seed = seed_;
+  bound.context.draw = draw_;
+  const Call call{bound.arguments, &cpu_, &bound.context};
+  const OpDefinition::Kernel kernel = prepare_call(*step.definition, call, bound.results.size(), results_);
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const Meta& meta = results_[i];
+    if (meta.kind == VarKind::kTensor && meta.count() != kUnknown) bound.results[i]->dense().reset(meta);
+  }
+  kernel(call);
+  for (const auto& [from, to] : step.copies) variable(to).copy_from(variable(from));
+}
+
+void Runner::State::end() {
+  if (plan_->trains) scope_.count_step();
+}
+
+void Runner::State::explain(Error& error, const Plan::Step& step) const {
+  std::map<std::string, const Meta*> metas;
+  const std::vector<SchemaEntry>& entries = step.definition->schema.entries;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Names names = entry_names(step.op, entries[i]);
+    for (size_t j = 0; j < names.size() && !is_result(entries[i]); ++j) {
+      const Variable& input = variable(step.cells[i][j]);
+      metas[names[j]] = input.initialized() ? &input.meta() : nullptr;
+    }
+  }
+  add_op_context(error, step.op, [&](const std::string& name) { return metas[name]; });
+  for (const Plan::Feed& feed : plan_->feeds) {
+    const Meta& fed = variable(feed.cell).meta();
+    if (compatible(fed.shape, feed.declared.meta.shape) && fed.lod_level >= feed.declared.meta.lod_level) continue;
+    error.add_context(
+        fmt::format("The feed '{}' is {}, but was declared {}.", feed.declared.name, fed, feed.declared.meta));
+  }
+}
+
+Runner::Runner(std::shared_ptr<const Plan> plan, Scope& scope, const RunnerOptions& options)
+    : state_(std::make_unique<State>(std::move(plan), scope, options)) {}
+Runner::Runner(Runner&&) noexcept = default;
+Runner::~Runner() = default;
+
+Variable& Runner::feed(size_t index) { return state_->variable(state_->plan().feeds.at(index).cell); }
+
+void Runner::run() {
+  const FlushDenormals flush;
+  state_->leader = state_.get();
+  state_->begin();
+  for (size_t i = 0; i < state_->plan().steps.size(); ++i) state_->run_step(i);
+  state_->end();
+}
+
+const Variable& Runner::fetch(size_t index) const {
+  const Plan::Fetch& fetch = state_->plan().fetches.at(index);
+  return (fetch.joint ? *state_->leader : *state_).variable(fetch.cell);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,42 @@
+// The ops of a plan while passes rewrite them. Nothing done here reaches the program, or a saved file.
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "framework/program.h"
+
+namespace oarlock {
+
+class Graph {
+ public:
+  // `kept` are the feeds and fetches.
+  Graph(const Block& block, std::set<std::string> kept) : block_(block), kept_(std::move(kept)) {}
+
+  std::list<OpDesc> ops;  // In the order in which they run, each conformed to its schema.
+
+  const VarDesc* declared(const std::string& name) const { return block_.find_var(name).get(); }
+  bool is_persistable(const std::string& name) const;
+
+  // These look at the ops as they were at the last call of `index`, which a pass calls again after a change.
+  void index();
+  // The op that writes a temporary which nothing else writes and nobody outside the plan sees; else null.
+  OpDesc* producer(const std::string& name) const;
+  // The ops that read a variable, once for each use.
+  const std::vector<OpDesc*>& readers(const std::string& name) const;
+  // The one op that reads such a temporary, if it has the given type; else null.
+  OpDesc* only_reader(const std::string& name, std::string_view type) const;
+
+  // Puts `fused` where the last of `parts` stands, and removes them. Does nothing, and returns false, if an op in
+  // between depends on their order.
+  bool replace(const std::vector<OpDesc*>& parts, OpDesc fused);
+
+ private:
+  const Block& block_;
+  std::set<std::string> kept_;
+  std::map<std::string, std::vector<OpDesc*>> writers_;
+  std::map<std::string, std::vector<OpDesc*>> readers_;
+  std::vector<OpDesc*> none_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,50 @@
+// A plan bound to variables. Only the executor's own files include this.
+#pragma once
+
+#include "framework/cpu.h"
+#include "framework/executor.h"
+#include "framework/kernel_arguments.h"
+#include "framework/plan.h"
+
+namespace oarlock {
+
+class Runner::State {
+ public:
+  State(std::shared_ptr<const Plan> plan, Scope& scope, const RunnerOptions& options);
+
+  const Plan& plan() const { return *plan_; }
+  Variable& variable(size_t cell) const { return *variables_[cell]; }
+
+  void begin();
+  void run_step(size_t index);
+  void end();
+
+  // The first of the data-parallel replicas that this one last ran with, or itself.
+  const State* leader = this;
+
+ private:
+  struct BoundStep {
+    std::vector<Variable*> variables;  // Of all entries, one after the other,
+    std::vector<const Meta*> metas;    // and their metas.
+    std::vector<size_t> inputs;        // Places in the two.
+    std::vector<Variable*> results;
+    std::vector<Argument> arguments;
+    Context context;
+  };
+
+  void bind(const Plan::Step& step, BoundStep& bound, const RunnerOptions& options);
+  void call(const Plan::Step& step, BoundStep& bound);
+  void explain(Error& error, const Plan::Step& step) const;
+
+  std::shared_ptr<const Plan> plan_;
+  Scope& scope_;
+  Cpu cpu_;
+  std::deque<Variable> own_;
+  std::vector<Variable*> variables_;
+  std::vector<BoundStep> steps_;
+  std::vector<Meta> results_;
+  uint64_t seed_ = 0;
+  int64_t draw_ = 0;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,86 @@
+// Compiling and running a program, for oarlock.fluid.executor.
+#include "framework/executor.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "framework/table_client.h"
+#include "framework/thread_pool.h"
+#include "python/bindings/arrays.h"
+
+namespace oarlock::python {
+namespace {
+
+using namespace nb::literals;
+
+// The runners of one plan. The caller keeps the scope alive while it runs, and uses it on one thread at a time.
+class Replicas {
+ public:
+  Replicas(const Program& program, Names feeds, Names fetches, Scope& scope, int count, TableClient* client)
+      : feeds_(std::move(feeds)), fetches_(std::move(fetches)) {
+    const std::shared_ptr<const Plan> plan = compile(program, feeds_, fetches_);
+    for (int i = 0; i < count; ++i) runners_.emplace_back(plan, scope, RunnerOptions{default_threads(), i, client});
+  }
+
+  Replicas(const Replicas&) = delete;
+
+  // Takes a list of values for each replica that is to run, and returns a list of tensors for each.
+  nb::list run(const nb::list& feeds) {
+    require(feeds.size() <= runners_.size(), "there are {} feeds for {} replicas", feeds.size(), runners_.size());
+    const std::span<Runner> running = std::span(runners_).first(feeds.size());
+    for (size_t i = 0; i < running.size(); ++i) feed(running[i], feeds[i]);
+    {
+      const nb::gil_scoped_release unlocked;
+      running.size() == 1 ? running.front().run() : run_data_parallel(running);
+    }
+    nb::list results;
+    for (const Runner& runner : running) results.append(fetch(runner));
+    return results;
+  }
+
+ private:
+  void feed(Runner& runner, nb::handle values) const {
+    for (size_t i = 0; i < feeds_.size(); ++i) {
+      const nb::object value = values[i];
+      Tensor& tensor = runner.feed(i).dense();
+      try {
+        if (nb::isinstance<Tensor>(value)) {
+          tensor.copy_from(nb::cast<const Tensor&>(value));
+        } else {
+          copy_from_array(tensor, value);
+        }
+      } catch (Error& error) {
+        error.add_context(fmt::format("in the feed '{}'", feeds_[i]));
+        throw;
+      }
+    }
+  }
+
+  nb::list fetch(const Runner& runner) const {
+    nb::list tensors;
+    for (size_t i = 0; i < fetches_.size(); ++i) {
+      const Variable& variable = runner.fetch(i);
+      require(variable.kind() == VarKind::kTensor, "cannot fetch '{}': it is {}, not a dense tensor", fetches_[i],
+              variable.meta());
+      Tensor copy;
+      copy.copy_from(variable.tensor());
+      tensors.append(nb::cast(std::move(copy)));
+    }
+    return tensors;
+  }
+
+  Names feeds_;
+  Names fetches_;
+  std::vector<Runner> runners_;
+};
+
+}  // namespace
+
+void bind_executor(nb::module_& module) {
+  nb::class_<Replicas>(module, "Replicas")
+      .def(nb::init<const Program&, Names, Names, Scope&, int, TableClient*>(), "program"_a, "feeds"_a, "fetches"_a,
+           "scope"_a, "count"_a, "client"_a.none(), nb::keep_alive<1, 7>())
+      .def("run", &Replicas::run);
+}
+
+}  // namespace oarlock::python
