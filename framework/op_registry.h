@@ -18,6 +18,9 @@ struct OpTraits {
   bool effects = false;    // It acts beyond its outputs, so a plan never drops it.
   bool exclusive = false;  // Hogwild threads and replicas take turns at it.
   bool random = false;     // It calls Context::random.
+  // Row i of its outputs depends only on row i of its inputs and on one-element inputs, so each server may run it on
+  // its own slice.
+  bool rowwise = false;
 };
 
 struct OpDefinition {
