@@ -1,0 +1,19 @@
+"""PaddlePaddle's Fluid API, versions 1.5 to 1.8."""
+
+from oarlock.fluid import backward, compiler, core, executor, framework, lod_tensor, unique_name
+from oarlock.fluid.backward import gradients
+from oarlock.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy, ParallelExecutor
+from oarlock.fluid.core import CPUPlace, CUDAPlace, LoDTensor, Scope, Tensor, is_compiled_with_cuda
+from oarlock.fluid.executor import Executor, global_scope, scope_guard
+from oarlock.fluid.framework import (
+    Program,
+    Variable,
+    cpu_places,
+    default_main_program,
+    default_startup_program,
+    in_dygraph_mode,
+    name_scope,
+    program_guard,
+    require_version,
+)
+from oarlock.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor

@@ -1,0 +1,77 @@
+"""The low-level names that Fluid scripts take from `fluid.core`."""
+
+from __future__ import annotations
+
+import enum
+
+from oarlock._core import LoDTensor, Scope, SelectedRows
+from oarlock.errors import Error
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "EOFException",
+    "EnforceNotMet",
+    "LoDTensor",
+    "Scope",
+    "SelectedRows",
+    "Tensor",
+    "VarDesc",
+    "is_compiled_with_cuda",
+]
+
+Tensor = LoDTensor
+EnforceNotMet = Error
+
+
+class EOFException(Exception):
+    """A reader has no more data."""
+
+
+class VarDesc:
+    class VarType(enum.IntEnum):
+        """Fluid's codes for element types and for kinds of variable."""
+
+        BOOL = 0
+        INT16 = 1
+        INT32 = 2
+        INT64 = 3
+        FP16 = 4
+        FP32 = 5
+        FP64 = 6
+        LOD_TENSOR = 7
+        SELECTED_ROWS = 8
+        FEED_MINIBATCH = 9
+        FETCH_LIST = 10
+        STEP_SCOPES = 11
+        LOD_RANK_TABLE = 12
+        LOD_TENSOR_ARRAY = 13
+        PLACE_LIST = 14
+        READER = 15
+        RAW = 17
+        TUPLE = 18
+        UINT8 = 20
+        INT8 = 21
+
+        def __str__(self) -> str:
+            return f"VarType.{self.name}"
+
+
+class CPUPlace:
+    def __repr__(self) -> str:
+        return "CPUPlace"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CPUPlace)
+
+    def __hash__(self) -> int:
+        return hash(CPUPlace)
+
+
+class CUDAPlace:
+    def __init__(self, device_id: int) -> None:
+        raise Error(f"cannot use GPU {device_id}: Oarlock has no CUDA back end. Use fluid.CPUPlace().")
+
+
+def is_compiled_with_cuda() -> bool:
+    return False
