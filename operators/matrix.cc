@@ -1,0 +1,160 @@
+// Matrix products.
+#include "framework/op.h"
+#include "operators/shape_rules.h"
+
+namespace oarlock {
+namespace {
+
+template <class T>
+Matrix<T> transposed(Matrix<T> matrix) {
+  matrix.transposed = !matrix.transposed;
+  return matrix;
+}
+
+// Each operand is flattened into a matrix, whose rows are its first `*_num_col_dims` axes.
+struct Mul {
+  static constexpr auto schema = "mul(X: T, Y: T, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Out";
+  static Meta infer(const Meta& x, const Meta& y, int64_t x_axes, int64_t y_axes) {
+    require(x_axes > 0 && x_axes < x.rank() && y_axes > 0 && y_axes < y.rank(),
+            "X and Y cannot be made matrices by cutting them after {} and {} axes", x_axes, y_axes);
+    const int64_t columns = x.shape.count(x_axes, x.rank());
+    const int64_t rows = y.shape.count(0, y_axes);
+    require(compatible(columns, rows), "X has {} columns, but Y has {} rows", columns, rows);
+    return x.with_shape(joined(x.shape.slice(0, x_axes), y.shape.slice(y_axes, y.rank())));
+  }
+  static void grad(Gradient& g) {
+    for (const std::string slot : {"X", "Y"}) {
+      const Attributes attributes = {{"x_num_col_dims", g.attribute("x_num_col_dims")},
+                                     {"y_num_col_dims", g.attribute("y_num_col_dims")},
+                                     {"of_y", slot == "Y"}};
+      g.set(slot, g.op("mul_backward", {g.value("X"), g.value("Y"), g.of("Out")}, attributes));
+    }
+  }
+  template <class T>
+  static Matrix<T> flat(In<T> x, int64_t axes) {
+    return {x.data(), x.shape().count(0, axes), x.shape().count(axes, x.shape().rank())};
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, In<T> y, int64_t x_axes, int64_t y_axes, Out<T> out) {
+    device.matmul(out.data(), flat(x, x_axes), flat(y, y_axes));
+  }
+};
+OARLOCK_REGISTER_OP(Mul, float, double);
+
+struct MulBackward {
+  static constexpr auto schema =
+      "mul_backward(X: T, Y: T, Grad: T, x_num_col_dims: int, y_num_col_dims: int, of_y: bool) -> Out";
+  static Meta infer(const Meta& x, const Meta& y, const Meta& grad, int64_t x_axes, int64_t y_axes, bool of_y) {
+    require_gradient(grad, Mul::infer(x, y, x_axes, y_axes).shape);
+    return of_y ? y : x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, In<T> y, In<T> grad, int64_t x_axes, int64_t y_axes, bool of_y, Out<T> out) {
+    if (of_y)
+      device.matmul(out.data(), transposed(Mul::flat(x, x_axes)), Mul::flat(grad, x_axes));
+    else
+      device.matmul(out.data(), Mul::flat(grad, x_axes), transposed(Mul::flat(y, y_axes)));
+  }
+};
+OARLOCK_REGISTER_OP(MulBackward, float, double);
+
+// An operand of matmul: one matrix, or a stack of them.
+struct Stack {
+  Shape batch;
+  int64_t rows;
+  int64_t columns;
+  bool transposed;
+
+  static Stack of(const Shape& shape, bool transposed, bool vector_is_row) {
+    const int rank = shape.rank();
+    require(rank > 0, "an operand has no axes");
+    if (rank == 1) return {{}, vector_is_row ? 1 : shape[0], vector_is_row ? shape[0] : 1, transposed};
+    return {shape.slice(0, rank - 2), shape[rank - 2], shape[rank - 1], transposed};
+  }
+  int64_t height() const { return transposed ? columns : rows; }
+  int64_t width() const { return transposed ? rows : columns; }
+  int64_t step() const { return batch.rank() > 0 ? rows * columns : 0; }
+  template <class T>
+  Matrix<T> at(const T* data, int64_t index) const {
+    return {data + index * step(), rows, columns, transposed};
+  }
+};
+
+struct Product {
+  Stack x;
+  Stack y;
+  Stack out;
+
+  Product(const Shape& left, const Shape& right, bool transpose_x, bool transpose_y)
+      : x(Stack::of(left, transpose_x, true)),
+        y(Stack::of(right, transpose_y, false)),
+        out{x.batch.rank() > 0 ? x.batch : y.batch, x.height(), y.width(), false} {}
+
+  // A stack times one matrix is one tall product.
+  Product& fold_batch() {
+    if (y.batch.rank() > 0 || x.transposed) return *this;
+    out.rows = x.rows *= x.batch.count();
+    out.batch = x.batch = {};
+    return *this;
+  }
+};
+
+struct Matmul {
+  static constexpr auto schema =
+      "matmul(X: T, Y: T, transpose_X: bool = false, transpose_Y: bool = false, alpha: float = 1) -> Out";
+  static Meta infer(const Meta& x, const Meta& y, bool transpose_x, bool transpose_y) {
+    const Product p(x.shape, y.shape, transpose_x, transpose_y);
+    require(compatible(p.x.width(), p.y.height()), "X has {} columns, but Y has {} rows", p.x.width(), p.y.height());
+    require(p.x.batch.rank() == 0 || p.y.batch.rank() == 0 || compatible(p.x.batch, p.y.batch),
+            "the batch shapes {} and {} differ", p.x.batch, p.y.batch);
+    Shape shape = p.out.batch;
+    if (x.rank() > 1 || p.out.rows != 1) shape.push_back(p.out.rows);
+    if (y.rank() > 1 || p.out.columns != 1) shape.push_back(p.out.columns);
+    return x.with_shape(at_least_one_axis(shape));
+  }
+  static void grad(Gradient& g) {
+    for (const std::string slot : {"X", "Y"}) {
+      Attributes attributes = g.attributes();
+      attributes["of_y"] = slot == "Y";
+      g.set(slot, g.op("matmul_backward", {g.value("X"), g.value("Y"), g.of("Out")}, attributes));
+    }
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, In<T> y, bool transpose_x, bool transpose_y, float alpha, Out<T> out) {
+    const Product p = Product(x.shape(), y.shape(), transpose_x, transpose_y).fold_batch();
+    for (int64_t i = 0; i < p.out.batch.count(); ++i) {
+      device.matmul(out.data() + i * p.out.step(), p.x.at(x.data(), i), p.y.at(y.data(), i), T{alpha});
+    }
+  }
+};
+OARLOCK_REGISTER_OP(Matmul, float, double);
+
+struct MatmulBackward {
+  static constexpr auto schema =
+      "matmul_backward(X: T, Y: T, Grad: T, transpose_X: bool, transpose_Y: bool, alpha: float, of_y: bool) -> Out";
+  static Meta infer(const Meta& x, const Meta& y, const Meta& grad, bool transpose_x, bool transpose_y, float /*alpha*/,
+                    bool of_y) {
+    require_gradient(grad, Matmul::infer(x, y, transpose_x, transpose_y).shape);
+    return of_y ? y : x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, In<T> y, In<T> grad, bool transpose_x, bool transpose_y, float alpha,
+                  bool of_y, Out<T> out) {
+    const Product p = Product(x.shape(), y.shape(), transpose_x, transpose_y).fold_batch();
+    const Stack& target = of_y ? p.y : p.x;
+    device.fill(out.data(), out.size(), T{0});  // A matrix that served the whole batch adds up its gradients.
+    for (int64_t i = 0; i < p.out.batch.count(); ++i) {
+      const Matrix<T> a = of_y ? transposed(p.x.at(x.data(), i)) : p.out.at(grad.data(), i);
+      const Matrix<T> b = of_y ? p.out.at(grad.data(), i) : transposed(p.y.at(y.data(), i));
+      T* result = out.data() + i * target.step();
+      if (target.transposed)
+        device.matmul(result, transposed(b), transposed(a), T{alpha}, T{1});
+      else
+        device.matmul(result, a, b, T{alpha}, T{1});
+    }
+  }
+};
+OARLOCK_REGISTER_OP(MatmulBackward, float, double);
+
+}  // namespace
+}  // namespace oarlock

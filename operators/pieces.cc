@@ -1,0 +1,238 @@
+// Joining tensors, and cutting pieces out of them.
+#include "operators/layout.h"
+#include "operators/shape_rules.h"
+
+namespace oarlock {
+namespace {
+
+template <class Device, class T>
+[[gnu::noinline]] void copy_block(Device& device, T* out, int64_t out_stride, const T* in, int64_t in_stride,
+                                  int64_t rows, int64_t columns) {
+  device.map_2d(rows, columns,
+                [=] HOST_DEVICE(int64_t i, int64_t j) { out[i * out_stride + j] = in[i * in_stride + j]; });
+}
+
+// The pieces lie side by side in each of the whole's `rows` rows.
+template <class Device, class T>
+void join(Device& device, InList<T> pieces, int64_t rows, Out<T> whole) {
+  if (whole.size() == 0) return;
+  T* at = whole.data();
+  for (size_t k = 0; k < pieces.size(); ++k) {
+    const In<T> piece = pieces[k];
+    const int64_t width = piece.size() / rows;
+    copy_block(device, at, whole.size() / rows, piece.data(), width, rows, width);
+    at += width;
+  }
+}
+
+template <class Device, class T>
+void cut(Device& device, In<T> whole, int64_t axis, OutList<T> pieces) {
+  if (whole.size() == 0) return;
+  const int64_t rows = Lines::along(whole.shape(), axis).outer;
+  const T* at = whole.data();
+  for (size_t k = 0; k < pieces.size(); ++k) {
+    const Out<T> piece = pieces[k];
+    const int64_t width = piece.size() / rows;
+    copy_block(device, piece.data(), width, at, whole.size() / rows, rows, width);
+    at += width;
+  }
+}
+
+// The offsets of the pieces' sequences, one piece after the other.
+Lod chained_lod(MetaList pieces) {
+  if (!pieces[0]->lod) return nullptr;
+  LodLevels levels(pieces[0]->lod->size(), {0});
+  for (const Meta* piece : pieces) {
+    for (size_t level = 0; level < levels.size(); ++level) {
+      const int64_t base = levels[level].back();
+      for (const int64_t offset : std::span((*piece->lod)[level]).subspan(1)) levels[level].push_back(base + offset);
+    }
+  }
+  return std::make_shared<const LodLevels>(std::move(levels));
+}
+
+struct Concat {
+  static constexpr auto schema = "concat(X: T[], axis: int = 0) -> Out";
+  static Meta infer(MetaList pieces, int64_t axis) {
+    require(!pieces.empty(), "there is nothing to join");
+    Meta out = *pieces[0];
+    const int along = out.shape.axis(axis);
+    for (const Meta* piece : pieces.subspan(1)) {
+      require(piece->rank() == out.rank(), "the pieces {} and {} differ in rank", pieces[0]->shape, piece->shape);
+      for (int at = 0; at < out.rank(); ++at) {
+        int64_t& size = out.shape[at];
+        const int64_t other = piece->shape[at];
+        require(at == along || compatible(size, other), "the pieces {} and {} may differ on axis {} only",
+                pieces[0]->shape, piece->shape, along);
+        size = at != along ? std::max(size, other) : size == kUnknown || other == kUnknown ? kUnknown : size + other;
+      }
+    }
+    if (along > 0) return out;
+    const auto nests_alike = [&](const Meta* piece) { return piece->lod_level == out.lod_level; };
+    if (!std::ranges::all_of(pieces, nests_alike)) return out.without_lod();
+    out.lod = chained_lod(pieces);
+    return out;
+  }
+  static void grad(Gradient& g) {
+    const Names pieces = g.values("X");
+    g.set_all("X",
+              g.op_outputs("concat_backward", {g.of("Out"), pieces}, {{"axis", g.attribute("axis")}}, pieces.size()));
+  }
+  template <class Device, class T>
+  static void run(Device& device, InList<T> pieces, int64_t axis, Out<T> out) {
+    join(device, pieces, Lines::along(out.shape(), axis).outer, out);
+  }
+};
+OARLOCK_REGISTER_OP(Concat, float, double, int32_t, int64_t);
+
+struct ConcatBackward {
+  static constexpr auto schema = "concat_backward(Grad: T, X: T[], axis: int) -> Out[]";
+  static std::vector<Meta> infer(const Meta& grad, MetaList pieces, int64_t axis) {
+    require_gradient(grad, Concat::infer(pieces, axis).shape);
+    std::vector<Meta> outs;
+    outs.reserve(pieces.size());
+    for (const Meta* piece : pieces) outs.push_back(*piece);
+    return outs;
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> grad, VariableList /*pieces*/, int64_t axis, OutList<T> outs) {
+    cut(device, grad, axis, outs);
+  }
+};
+OARLOCK_REGISTER_OP(ConcatBackward, float, double);
+
+// Into `num` equal pieces, or else into `sections`, of which one may be -1.
+struct Split {
+  static constexpr auto schema = "split(X: T, axis: int = 0, num: int = 0, sections: ints = []) -> Out[]";
+  static constexpr int64_t kMostPieces = 1 << 16;
+  static std::vector<Meta> infer(const Meta& x, int64_t axis, int64_t num, const Ints& sections) {
+    const int64_t size = x.dim(axis);
+    const Meta like = x.shape.axis(axis) == 0 ? x.without_lod() : x;
+    const auto piece = [&](int64_t length) { return like.with_shape(with_size(x.shape, axis, length)); };
+    if (sections.empty()) {
+      require(num > 0 && num <= kMostPieces && (size == kUnknown || size % num == 0),
+              "a size of {} cannot be cut into {} equal pieces", size, num);
+      return std::vector<Meta>(num, piece(size == kUnknown ? kUnknown : size / num));
+    }
+    int64_t given = 0;
+    for (const int64_t length : sections) given += std::max<int64_t>(length, 0);
+    const auto open = std::ranges::count(sections, -1);
+    require(
+        open <= 1 && std::ranges::min(sections) >= -1 && (size == kUnknown || (open ? given <= size : given == size)),
+        "the sections do not add up to {}", size);
+    std::vector<Meta> outs;
+    outs.reserve(sections.size());
+    for (const int64_t length : sections) outs.push_back(piece(length < 0 && size >= 0 ? size - given : length));
+    return outs;
+  }
+  static void grad(Gradient& g) { g.set("X", g.op("concat", {g.of_all("Out")}, {{"axis", g.attribute("axis")}})); }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, int64_t axis, int64_t /*num*/, const Ints& /*sections*/, OutList<T> outs) {
+    cut(device, x, axis, outs);
+  }
+};
+OARLOCK_REGISTER_OP(Split, float, double, int32_t, int64_t);
+
+struct Stack {
+  static constexpr auto schema = "stack(X: T[], axis: int = 0) -> Y";
+  static Meta infer(MetaList pieces, int64_t axis) {
+    require(!pieces.empty(), "there is nothing to join");
+    const Shape& shape = pieces[0]->shape;
+    for (const Meta* piece : pieces) {
+      require(compatible(piece->shape, shape), "the pieces {} and {} differ in shape", shape, piece->shape);
+    }
+    const int at = joined(shape, {1}).axis(axis);
+    return {pieces[0]->dtype, joined(joined(shape.slice(0, at), {std::ssize(pieces)}), shape.slice(at, shape.rank()))};
+  }
+  static void grad(Gradient& g) {
+    const size_t count = g.values("X").size();
+    const Attributes cuts = {{"axis", g.attribute("axis")}, {"num", static_cast<int64_t>(count)}};
+    Names pieces = g.op_outputs("split", {g.of("Y")}, cuts, count);
+    for (std::string& piece : pieces)
+      piece = g.op("squeeze2", {piece}, {{"axes", Ints{g.attribute_as<int64_t>("axis")}}});
+    g.set_all("X", pieces);
+  }
+  template <class Device, class T>
+  static void run(Device& device, InList<T> pieces, int64_t axis, Out<T> out) {
+    join(device, pieces, Lines::along(out.shape(), axis).outer, out);
+  }
+};
+OARLOCK_REGISTER_OP(Stack, float, double, int32_t, int64_t);
+
+// A box inside an array. Bounds count as in Python's slices.
+struct Box {
+  Shape shape;
+  Shape corner;
+
+  Box(const Shape& whole, const Ints& axes, const Ints& starts, const Ints& ends) : shape(whole), corner(whole) {
+    require(starts.size() == axes.size() && ends.size() == axes.size(), "each axis needs one start and one end");
+    for (int axis = 0; axis < whole.rank(); ++axis) corner[axis] = 0;
+    for (size_t k = 0; k < axes.size(); ++k) {
+      const int axis = whole.axis(axes[k]);
+      const int64_t size = whole[axis];
+      if (size == kUnknown) continue;
+      const auto bound = [=](int64_t at) { return std::clamp<int64_t>(at < 0 ? at + size : at, 0, size); };
+      corner[axis] = bound(starts[k]);
+      shape[axis] = std::max<int64_t>(bound(ends[k]) - corner[axis], 0);
+    }
+  }
+  int64_t start(const Shape& whole) const {
+    int64_t offset = 0;
+    for (int axis = 0; axis < whole.rank(); ++axis) offset += corner[axis] * stride(whole, axis);
+    return shape.count() == 0 ? 0 : offset;
+  }
+  Strided view(const Shape& whole) const {
+    Strided view;
+    for (int axis = 0; axis < whole.rank(); ++axis) view.add_axis(shape[axis], stride(whole, axis));
+    return view;
+  }
+};
+
+struct Slice {
+  static constexpr auto schema =
+      "slice(Input: T, axes: ints, starts: ints, ends: ints, decrease_axis: ints = []) -> Out";
+  static Meta infer(const Meta& x, const Ints& axes, const Ints& starts, const Ints& ends, const Ints& dropped) {
+    const Box box(x.shape, axes, starts, ends);
+    Axes gone;
+    for (const int64_t axis : dropped) {
+      require(compatible(box.shape[x.shape.axis(axis)], 1), "the index on axis {} is out of range", axis);
+      gone.set(x.shape.axis(axis));
+    }
+    Shape shape;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (!gone[axis]) shape.push_back(box.shape[axis]);
+    }
+    const bool cuts_rows = std::ranges::any_of(axes, [&](int64_t axis) { return x.shape.axis(axis) == 0; });
+    return (cuts_rows ? x.without_lod() : x).with_shape(at_least_one_axis(shape));
+  }
+  static void grad(Gradient& g) {
+    g.set("Input", g.op("slice_backward", {g.of("Out"), g.value("Input")}, g.attributes()));
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, const Ints& axes, const Ints& starts, const Ints& ends,
+                  const Ints& /*dropped*/, Out<T> out) {
+    const Box box(x.shape(), axes, starts, ends);
+    copy_strided(device, out.data(), x.data() + box.start(x.shape()), box.view(x.shape()));
+  }
+};
+OARLOCK_REGISTER_OP(Slice, float, double, int32_t, int64_t);
+
+struct SliceBackward {
+  static constexpr auto schema = "slice_backward(Grad: T, Input: T, axes: ints, starts: ints, ends: ints) -> Out";
+  static Meta infer(const Meta& grad, const Meta& x, const Ints& axes, const Ints& starts, const Ints& ends) {
+    require(compatible(grad.count(), Box(x.shape, axes, starts, ends).shape.count()), "Grad does not fit the slice");
+    return x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> grad, const Variable& /*x*/, const Ints& axes, const Ints& starts,
+                  const Ints& ends, Out<T> out) {
+    const Box box(out.shape(), axes, starts, ends);
+    T* corner = out.data() + box.start(out.shape());
+    device.fill(out.data(), out.size(), T{0});
+    for_each_strided(device, box.view(out.shape()), [=] HOST_DEVICE(int64_t k, int64_t at) { corner[at] = grad[k]; });
+  }
+};
+OARLOCK_REGISTER_OP(SliceBackward, float, double);
+
+}  // namespace
+}  // namespace oarlock

@@ -1,0 +1,30 @@
+// Pieces that several shape rules share.
+#pragma once
+
+#include "framework/meta.h"
+
+namespace oarlock {
+
+// Gradient ops may come from a file, so their kernels cannot take the gradient's shape on trust.
+inline void require_gradient(const Meta& grad, const Shape& of) {
+  require(compatible(grad.shape, of), "{} is not the gradient of a result of the shape {}", grad, of);
+}
+
+inline Shape with_size(Shape shape, int64_t axis, int64_t size) {
+  shape[shape.axis(axis)] = size;
+  return shape;
+}
+
+inline Shape joined(Shape first, const Shape& second) {
+  for (const int64_t size : second) first.push_back(size);
+  return first;
+}
+
+// Fluid has no tensors of rank 0.
+inline Shape at_least_one_axis(const Shape& shape) { return shape.rank() == 0 ? Shape{1} : shape; }
+
+// Fluid's XShape outputs have no elements. They carry an input's shape to the gradient op, behind a leading 0.
+inline Meta shape_carrier(const Meta& x) { return {x.dtype, joined({0}, x.shape)}; }
+inline Shape carried_shape(const Meta& carrier) { return carrier.shape.slice(1, carrier.rank()); }
+
+}  // namespace oarlock
