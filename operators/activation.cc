@@ -10,6 +10,7 @@ namespace {
 // `Self::of` gives the value, unless the device has it as `Self::kFunction`. Parameters are the op's attributes.
 template <class Self, class... Parameters>
 struct Unary {
+  static constexpr OpTraits traits{.rowwise = true};
   static Meta infer(const Meta& x) { return x; }
   template <class Device, class T>
   static void run(Device& device, In<T> x, Parameters... parameters, Out<T> out) {

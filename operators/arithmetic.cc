@@ -7,6 +7,7 @@ namespace {
 
 struct Assign {
   static constexpr auto schema = "assign(X: T) -> Out";
+  static constexpr OpTraits traits{.rowwise = true};
   static Meta infer(const Meta& x) {
     require(x.kind != VarKind::kResource, "{} cannot be copied", x);
     return x;
@@ -22,6 +23,7 @@ OARLOCK_REGISTER_OP(Assign, float, double, int32_t, int64_t, bool);
 
 struct Cast {
   static constexpr auto schema = "cast(X: T, in_dtype: int, out_dtype: int) -> Out";
+  static constexpr OpTraits traits{.rowwise = true};
   static Meta infer(const Meta& x, int64_t /*from*/, DType to) {
     require(to != DType::kFloat16 && to != DType::kInt16 && to != DType::kInt8, "nothing can be cast to {}", to);
     return x.with_dtype(to);
@@ -55,6 +57,7 @@ OARLOCK_REGISTER_OP(Cast, float, double, int32_t, int64_t, uint8_t, bool);
 // On integers, Fluid drops the fractions of the scale and the bias.
 struct Scale {
   static constexpr auto schema = "scale(X: T, scale: float = 1, bias: float = 0, bias_after_scale: bool = true) -> Out";
+  static constexpr OpTraits traits{.rowwise = true};
   static Meta infer(const Meta& x, float /*scale*/, float bias) {
     require(x.kind == VarKind::kTensor || bias == 0, "a bias cannot be added to {}", x);
     return x;
@@ -90,6 +93,7 @@ OARLOCK_REGISTER_OP(Increment, float, double, int32_t, int64_t);
 // The result is sparse if every term is.
 struct Sum {
   static constexpr auto schema = "sum(X: T[]) -> Out";
+  static constexpr OpTraits traits{.rowwise = true};
   static Meta infer(MetaList terms) {
     require(!terms.empty(), "there is nothing to add");
     Meta out = *terms[0];

@@ -10,6 +10,7 @@ namespace {
 
 struct Clip {
   static constexpr auto schema = "clip(X: T, min: float, max: float) -> Out";
+  static constexpr OpTraits traits{.rowwise = true};
   static Meta infer(const Meta& x, float low, float high) {
     require(low <= high, "min {} exceeds max {}", low, high);
     return x;

@@ -8,6 +8,7 @@ namespace {
 
 template <class Test>
 struct Predicate {
+  static constexpr OpTraits traits{.rowwise = true};
   static Meta infer(const Meta& x, const Meta& y, int64_t axis) {
     return broadcast(x, y, axis).with_dtype(DType::kBool);
   }

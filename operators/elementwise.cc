@@ -37,6 +37,7 @@ class PairGradient {
 
 template <class Self>
 struct Pairwise {
+  static constexpr OpTraits traits{.rowwise = true};
   static constexpr bool kHot = false;  // Worth loops of its own for a row or a column as Y.
   static constexpr bool kDivides = false;
 

@@ -11,6 +11,7 @@ using Updated = const Variable&;
 
 struct Sgd {
   static constexpr auto schema = "sgd(Param: T, Grad: T, LearningRate: T) -> ParamOut=Param";
+  static constexpr OpTraits traits{.rowwise = true};
   static void infer(const Meta& parameter, const Meta& gradient, const Meta& rate) {
     require_like_parameter(parameter, {&gradient});
     require_scalars({&rate});
@@ -42,6 +43,7 @@ struct Momentum : OneAccumulator {
   static constexpr auto schema =
       "momentum(Param: T, Grad: T, LearningRate: T, Velocity: T, mu: float, use_nesterov: bool = false) -> "
       "ParamOut=Param, VelocityOut=Velocity";
+  static constexpr OpTraits traits{.rowwise = true};
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated, float mu,
                   bool nesterov, Update<T> parameter, Update<T> velocity) {
@@ -60,6 +62,7 @@ struct Adagrad : OneAccumulator {
   static constexpr auto schema =
       "adagrad(Param: T, Grad: T, LearningRate: T, Moment: T, epsilon: float = 1e-6) -> ParamOut=Param, "
       "MomentOut=Moment";
+  static constexpr OpTraits traits{.rowwise = true};
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated,
                   float epsilon, Update<T> parameter, Update<T> moment) {
@@ -78,6 +81,7 @@ struct DecayedAdagrad : OneAccumulator {
   static constexpr auto schema =
       "decayed_adagrad(Param: T, Grad: T, LearningRate: T, Moment: T, decay: float = 0.95, epsilon: float = 1e-6) -> "
       "ParamOut=Param, MomentOut=Moment";
+  static constexpr OpTraits traits{.rowwise = true};
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated, float decay,
                   float epsilon, Update<T> parameter, Update<T> moment) {
@@ -97,6 +101,7 @@ struct Adam {
       "adam(Param: T, Grad: T, LearningRate: T, Moment1: T, Moment2: T, Beta1Pow: T, Beta2Pow: T, beta1: float = 0.9, "
       "beta2: float = 0.999, epsilon: float = 1e-8, lazy_mode: bool = false) -> ParamOut=Param, Moment1Out=Moment1, "
       "Moment2Out=Moment2, Beta1PowOut=Beta1Pow, Beta2PowOut=Beta2Pow";
+  static constexpr OpTraits traits{.rowwise = true};
   static void infer(const Meta& parameter, const Meta& gradient, const Meta& rate, const Meta& mean, const Meta& square,
                     const Meta& power1, const Meta& power2) {
     require_like_parameter(parameter, {&gradient, &mean, &square});
@@ -132,6 +137,7 @@ struct Adamax {
   static constexpr auto schema =
       "adamax(Param: T, Grad: T, LearningRate: T, Moment: T, InfNorm: T, Beta1Pow: T, beta1: float = 0.9, "
       "beta2: float = 0.999, epsilon: float = 1e-8) -> ParamOut=Param, MomentOut=Moment, InfNormOut=InfNorm";
+  static constexpr OpTraits traits{.rowwise = true};
   static void infer(const Meta& parameter, const Meta& gradient, const Meta& rate, const Meta& mean, const Meta& peak,
                     const Meta& power) {
     require_like_parameter(parameter, {&gradient, &mean, &peak});
@@ -159,6 +165,7 @@ struct Adadelta {
       "adadelta(Param: T, Grad: T, AvgSquaredGrad: T, AvgSquaredUpdate: T, rho: float = 0.95, epsilon: float = 1e-6) "
       "-> "
       "ParamOut=Param, AvgSquaredGradOut=AvgSquaredGrad, AvgSquaredUpdateOut=AvgSquaredUpdate";
+  static constexpr OpTraits traits{.rowwise = true};
   static void infer(const Meta& parameter, const Meta& gradient, const Meta& gradients, const Meta& steps) {
     require_like_parameter(parameter, {&gradient, &gradients, &steps});
   }
@@ -184,6 +191,7 @@ struct RmsProp {
       "rmsprop(Param: T, Grad: T, LearningRate: T, Moment: T, MeanSquare: T, MeanGrad: T, decay: float = 0.9, "
       "epsilon: float = 1e-10, momentum: float = 0, centered: bool = false) -> ParamOut=Param, MomentOut=Moment, "
       "MeanSquareOut=MeanSquare, MeanGradOut=MeanGrad";
+  static constexpr OpTraits traits{.rowwise = true};
   static void infer(const Meta& parameter, const Meta& gradient, const Meta& rate, const Meta& velocity,
                     const Meta& square, const Meta& mean) {
     require_like_parameter(parameter, {&gradient, &velocity, &square, &mean});
@@ -211,6 +219,7 @@ struct Ftrl : TwoAccumulators {
       "ftrl(Param: T, Grad: T, LearningRate: T, SquaredAccumulator: T, LinearAccumulator: T, l1: float = 0, "
       "l2: float = 0, lr_power: float = -0.5) -> ParamOut=Param, SquaredAccumOut=SquaredAccumulator, "
       "LinearAccumOut=LinearAccumulator";
+  static constexpr OpTraits traits{.rowwise = true};
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated, Updated,
                   float l1, float l2, float lr_power, Update<T> parameter, Update<T> squares, Update<T> linear) {

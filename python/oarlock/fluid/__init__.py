@@ -1,6 +1,21 @@
 """PaddlePaddle's Fluid API, versions 1.5 to 1.8."""
 
-from oarlock.fluid import backward, compiler, core, executor, framework, lod_tensor, unique_name
+from oarlock.fluid import (
+    backward,
+    clip,
+    compiler,
+    core,
+    executor,
+    framework,
+    initializer,
+    layer_helper,
+    layers,
+    lod_tensor,
+    optimizer,
+    param_attr,
+    regularizer,
+    unique_name,
+)
 from oarlock.fluid.backward import gradients
 from oarlock.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy, ParallelExecutor
 from oarlock.fluid.core import CPUPlace, CUDAPlace, LoDTensor, Scope, Tensor, is_compiled_with_cuda
@@ -16,4 +31,6 @@ from oarlock.fluid.framework import (
     program_guard,
     require_version,
 )
+from oarlock.fluid.input import data, embedding
 from oarlock.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
+from oarlock.fluid.param_attr import ParamAttr

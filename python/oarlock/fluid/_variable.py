@@ -1,4 +1,4 @@
-"""Views of a program's variables. The layers package adds their arithmetic operators."""
+"""Views of a program's variables."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from oarlock.errors import Error
 from oarlock.fluid import unique_name
 from oarlock.fluid._dtypes import VarType, convert_dtype, convert_np_dtype_to_dtype_
+from oarlock.fluid._variable_operators import VariableOperators
 
 if TYPE_CHECKING:
     from oarlock.fluid._block import Block
@@ -21,10 +22,8 @@ def _checked_shape(shape: Sequence[int | None]) -> list[int]:
     return [int(size) for size in sizes]
 
 
-class Variable:
+class Variable(VariableOperators):
     """A named value of a program. Making one whose name exists gives another view of the same variable."""
-
-    __array_priority__ = 100  # Lets `numpy_scalar * variable` reach our operator.
 
     def __init__(
         self,

@@ -1,0 +1,137 @@
+"""What every layer does: name its variables as Fluid does, make its parameters, and append its ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.fluid import unique_name
+from oarlock.fluid._constants import FLOATS
+from oarlock.fluid._dtypes import convert_np_dtype_to_dtype_
+from oarlock.fluid.framework import (
+    Operator,
+    Parameter,
+    Program,
+    Variable,
+    default_main_program,
+    default_startup_program,
+)
+from oarlock.fluid.initializer import Constant, Initializer, Xavier
+from oarlock.fluid.param_attr import ParamAttr
+
+__all__ = ["LayerHelper"]
+
+
+class LayerHelper:
+    """Takes the layer's own arguments as keywords: it reads `name`, `param_attr`, `bias_attr` and `act`."""
+
+    def __init__(self, layer_type: str, **kwargs: Any) -> None:
+        self.layer_type = layer_type
+        self.kwargs = kwargs
+        self.name: str = kwargs.get("name") or unique_name.generate(layer_type)
+
+    @property
+    def main_program(self) -> Program:
+        return default_main_program()
+
+    @property
+    def startup_program(self) -> Program:
+        return default_startup_program()
+
+    @property
+    def param_attr(self) -> Any:
+        return self.kwargs.get("param_attr")
+
+    @property
+    def bias_attr(self) -> Any:
+        return self.kwargs.get("bias_attr")
+
+    def append_op(self, *args: Any, **kwargs: Any) -> Operator:
+        return self.main_program.current_block().append_op(*args, **kwargs)
+
+    def create_variable(self, **description: Any) -> Variable:
+        return self.main_program.current_block().create_var(**description)
+
+    def create_variable_for_type_inference(self, dtype: Any = "float32", stop_gradient: bool = False) -> Variable:
+        name = unique_name.generate(f"{self.name}.tmp")
+        return self.create_variable(name=name, dtype=dtype, stop_gradient=stop_gradient)
+
+    def create_global_variable(self, persistable: bool = False, **description: Any) -> Variable:
+        return self.main_program.global_block().create_var(persistable=persistable, **description)
+
+    def set_variable_initializer(self, var: Variable, initializer: Initializer) -> None:
+        block = self.startup_program.global_block()
+        initializer(block.create_var(name=var.name, shape=var.shape, dtype=var.dtype, persistable=True), block)
+
+    def create_parameter(
+        self,
+        attr: Any,
+        shape: Sequence[int],
+        dtype: Any = "float32",
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+    ) -> Parameter:
+        attr = ParamAttr._to_attr(attr)
+        name = attr.name or unique_name.generate(f"{self.name}.{'b' if is_bias else 'w'}")
+        shape, dtype = tuple(int(size) for size in shape), convert_np_dtype_to_dtype_(dtype)
+        if any(size <= 0 for size in shape):
+            raise ValueError(f"the parameter '{name}' needs known, positive sizes, but would have the shape {shape}")
+
+        main, startup = self.main_program.global_block(), self.startup_program.global_block()
+        for earlier in (block.var(name) for block in (main, startup) if block.has_var(name)):
+            if (earlier.shape, earlier.dtype) != (shape, dtype):
+                raise ValueError(
+                    f"'{name}' is already {earlier.dtype.name} {earlier.shape}, "
+                    f"so a parameter of {dtype.name} {shape} cannot share its name"
+                )
+        if not startup.has_var(name):
+            is_weight = not is_bias and dtype in FLOATS
+            initializer = attr.initializer or default_initializer or (Xavier() if is_weight else Constant())
+            initializer(startup.create_parameter(name=name, shape=shape, dtype=dtype), startup)
+        if isinstance(shared := main.vars.get(name), Parameter):
+            return shared  # Its first use decides its rate and its regularizer.
+        return main.create_parameter(
+            name=name,
+            shape=shape,
+            dtype=dtype,
+            trainable=attr.trainable,
+            optimize_attr={"learning_rate": attr.learning_rate},
+            regularizer=attr.regularizer,
+            do_model_average=attr.do_model_average,
+        )
+
+    def append_bias_op(self, input_var: Variable, dim_start: int = 1, dim_end: int | None = None) -> Variable:
+        if self.bias_attr is False:
+            return input_var
+        bias = self.create_parameter(self.bias_attr, input_var.shape[dim_start:dim_end], input_var.dtype, is_bias=True)
+        return self._apply("elementwise_add", {"X": input_var, "Y": bias}, {"axis": dim_start})
+
+    def append_activation(self, input_var: Variable) -> Variable:
+        activation = self.kwargs.get("act")
+        if activation is None:
+            return input_var
+        if not isinstance(activation, str):
+            raise TypeError(f"act must be the name of an activation, such as 'relu', not {activation!r}")
+        return self._apply(activation, {"X": input_var})
+
+    def _apply(
+        self, op: str, inputs: dict[str, Any], attrs: dict[str, Any] | None = None, /, **outputs: Variable | None
+    ) -> Variable:
+        """Appends an op and returns its first output. An output given as None is made; the default is `Out=None`."""
+        return self._apply_all(op, inputs, attrs, **(outputs or {"Out": None}))[0]
+
+    def _apply_all(
+        self, op: str, inputs: dict[str, Any], attrs: dict[str, Any] | None = None, /, **outputs: Variable | None
+    ) -> list[Variable]:
+        for slot, given in inputs.items():
+            for each in given if isinstance(given, list) else [given]:
+                if not isinstance(each, Variable):
+                    raise TypeError(f"{self.layer_type} needs a Variable as its {slot}, not {type(each).__name__}")
+        for name, value in (attrs or {}).items():
+            if any(isinstance(each, Variable) for each in (value if isinstance(value, list | tuple) else [value])):
+                raise TypeError(f"{self.layer_type} needs plain numbers as its {name}, not a Variable")
+        made = {
+            slot: self.create_variable_for_type_inference() if var is None else var for slot, var in outputs.items()
+        }
+        self.append_op(type=op, inputs=inputs, outputs=made, attrs=attrs or {})
+        return list(made.values())

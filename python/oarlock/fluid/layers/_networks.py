@@ -1,0 +1,75 @@
+"""The layers that networks are stacked from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.fluid.framework import Variable
+from oarlock.fluid.layer_helper import LayerHelper
+
+__all__ = ["dropout", "fc", "sequence_first_step", "sequence_last_step", "sequence_pool"]
+
+
+def fc(
+    input: Variable | Sequence[Variable],
+    size: int,
+    num_flatten_dims: int = 1,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    act: str | None = None,
+    name: str | None = None,
+) -> Variable:
+    """act(input @ weight + bias). Several inputs have a weight each, and their products are added."""
+    helper = LayerHelper("fc", name=name, bias_attr=bias_attr, act=act)
+    inputs = list(input) if isinstance(input, Sequence) else [input]
+    if not inputs or not all(isinstance(x, Variable) for x in inputs):
+        raise TypeError(f"fc needs a Variable or a list of them as its input, not {type(input).__name__}")
+    attrs = list(param_attr) if isinstance(param_attr, list | tuple) else [param_attr]
+    if len(attrs) not in (1, len(inputs)):
+        raise ValueError(f"fc has {len(inputs)} inputs, but {len(attrs)} param_attr")
+    products = []
+    for x, attr in zip(inputs, attrs * len(inputs)):
+        kept = len(x.shape) - 1 if num_flatten_dims == -1 else num_flatten_dims
+        if any(width < 0 for width in x.shape[kept:]):
+            raise ValueError(f"fc must know the sizes of '{x.name}' from axis {kept} on, but its shape is {x.shape}")
+        weight = helper.create_parameter(attr, [math.prod(x.shape[kept:]), size], x.dtype)
+        products.append(helper._apply("mul", {"X": x, "Y": weight}, {"x_num_col_dims": kept}))
+    total = products[0] if len(products) == 1 else helper._apply("sum", {"X": products})
+    return helper.append_activation(helper.append_bias_op(total, dim_start=kept))
+
+
+def dropout(
+    x: Variable,
+    dropout_prob: float,
+    is_test: bool = False,
+    seed: int | None = None,
+    name: str | None = None,
+    dropout_implementation: str = "downgrade_in_infer",
+) -> Variable:
+    helper = LayerHelper("dropout", name=name)
+    if not seed and helper.main_program.random_seed:
+        seed = helper.main_program.random_seed
+    attrs = {
+        "dropout_prob": dropout_prob,
+        "is_test": is_test,
+        "fix_seed": seed is not None,
+        "seed": seed or 0,
+        "dropout_implementation": dropout_implementation,
+    }
+    return helper._apply("dropout", {"X": x}, attrs, Out=None, Mask=None)
+
+
+def sequence_pool(input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0) -> Variable:
+    """One row for each sequence: its sum, average, sqrt, max, first or last. An empty one gives `pad_value`."""
+    attrs = {"pooltype": pool_type.upper(), "is_test": is_test, "pad_value": pad_value}
+    return LayerHelper("sequence_pool")._apply("sequence_pool", {"X": input}, attrs, Out=None, MaxIndex=None)
+
+
+def sequence_first_step(input: Variable) -> Variable:
+    return sequence_pool(input, "first")
+
+
+def sequence_last_step(input: Variable) -> Variable:
+    return sequence_pool(input, "last")
