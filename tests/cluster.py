@@ -89,6 +89,10 @@ class Process:
         self._child.stdin.write(line + "\n")
         self._child.stdin.flush()
 
+    def close_input(self):
+        with contextlib.suppress(BrokenPipeError):
+            self._child.stdin.close()
+
     def send_signal(self, number):
         self._child.send_signal(number)
 
@@ -98,8 +102,7 @@ class Process:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._child.wait()
-        with contextlib.suppress(BrokenPipeError):
-            self._child.stdin.close()
+        self.close_input()
 
 
 class Processes(contextlib.ExitStack):
