@@ -177,7 +177,8 @@ struct Adadelta {
         gradients = rho * gradients + (1 - rho) * g * g;
         const T step = std::sqrt((steps + epsilon) / (gradients + epsilon)) * g;
         steps = rho * steps + (1 - rho) * step * step;
-        p -= step;
+        // Unlike the paper, Fluid moves by a step that already sees the new mean.
+        p -= std::sqrt((steps + epsilon) / (gradients + epsilon)) * g;
       };
     };
     merge_and_update<T, OtherRows::kSeeZero>(device, context, gradient, rule, parameter, squared_gradients,
