@@ -9,4 +9,5 @@ NB_MODULE(_core, module) {
   bind_scope(module);
   bind_executor(module);
   bind_state(module);
+  bind_dataset(module);
 }

@@ -17,4 +17,6 @@ void bind_executor(nb::module_& module);
 
 void bind_state(nb::module_& module);
 
+void bind_dataset(nb::module_& parent);
+
 }  // namespace oarlock::python

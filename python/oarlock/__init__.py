@@ -10,9 +10,11 @@ __version__ = "0.1.0"
 
 # Each public name and the module that holds it. A submodule holds itself.
 _PUBLIC = {
+    "data": "oarlock.data",
     "errors": "oarlock.errors",
     "fleet": "oarlock.fleet",
     "fluid": "oarlock.fluid",
+    "reader": "oarlock.reader",
 }
 
 __all__ = sorted(_PUBLIC)

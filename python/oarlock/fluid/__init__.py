@@ -5,20 +5,26 @@ from oarlock.fluid import (
     clip,
     compiler,
     core,
+    data_feeder,
+    dataset,
     executor,
     framework,
     initializer,
+    io,
     layer_helper,
     layers,
     lod_tensor,
     optimizer,
     param_attr,
+    reader,
     regularizer,
     unique_name,
 )
 from oarlock.fluid.backward import gradients
 from oarlock.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy, ParallelExecutor
 from oarlock.fluid.core import CPUPlace, CUDAPlace, LoDTensor, Scope, Tensor, is_compiled_with_cuda
+from oarlock.fluid.data_feeder import DataFeeder
+from oarlock.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
 from oarlock.fluid.executor import Executor, global_scope, scope_guard
 from oarlock.fluid.framework import (
     Program,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -155,8 +155,12 @@ class Executor:
         *,
         checkpoint: Any = None,
         checkpoint_steps: int | None = None,
+        on_fetch: Callable[[Any, list[np.ndarray]], object] | None = None,
     ) -> None:
-        """Trains one pass over the dataset. With a CheckpointManager, saves every `checkpoint_steps` steps."""
+        """Trains one pass over the dataset. With a CheckpointManager, saves every `checkpoint_steps` steps.
+
+        The fetches of every `print_period`th step are printed, or else go to `on_fetch(progress, values)`.
+        """
         from oarlock.fluid import _dataset_loop
 
         _dataset_loop.run(
@@ -171,6 +175,7 @@ class Executor:
             fetch_info=fetch_info,
             print_period=print_period,
             fetch_handler=fetch_handler,
+            on_fetch=on_fetch,
             checkpoint=checkpoint,
             checkpoint_steps=checkpoint_steps,
         )
@@ -186,6 +191,8 @@ class Executor:
         fetch_info: Sequence[str] | None = None,
         print_period: int = 100,
         fetch_handler: FetchHandler | None = None,
+        *,
+        on_fetch: Callable[[Any, list[np.ndarray]], object] | None = None,
     ) -> None:
         """Runs one pass over the dataset, and updates no parameter."""
         from oarlock.fluid import _dataset_loop
@@ -202,6 +209,7 @@ class Executor:
             fetch_info=fetch_info,
             print_period=print_period,
             fetch_handler=fetch_handler,
+            on_fetch=on_fetch,
         )
 
     def _plain_program(self, program: Program | CompiledProgram | None) -> Program:

@@ -9,8 +9,10 @@ from oarlock.fluid.layers._math import *  # noqa: F403
 from oarlock.fluid.layers._metrics import *  # noqa: F403
 from oarlock.fluid.layers._networks import *  # noqa: F403
 from oarlock.fluid.layers._schedules import *  # noqa: F403
+from oarlock.fluid.layers._readers import *  # noqa: F403
 from oarlock.fluid.layers._shapes import *  # noqa: F403
 from oarlock.fluid.layers._tensors import *  # noqa: F403
 
 # Scripts reach layers through Fluid's submodules too, and its releases moved layers between them.
-nn = ops = tensor = loss = control_flow = metric_op = sequence_lod = learning_rate_scheduler = _sys.modules[__name__]
+nn = io = ops = tensor = loss = control_flow = _sys.modules[__name__]
+metric_op = sequence_lod = learning_rate_scheduler = nn

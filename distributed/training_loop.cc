@@ -1,0 +1,122 @@
+#include "distributed/training_loop.h"
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <utility>
+
+#include "framework/table_client.h"
+#include "framework/thread_pool.h"
+#include "io/batch_writer.h"
+
+namespace oarlock {
+
+using Clock = std::chrono::steady_clock;
+constexpr auto kPollPeriod = std::chrono::milliseconds(50);
+
+struct TrainingLoop::Worker {
+  int replica;
+  Runner runner;
+  data::BatchWriter writer;
+  std::vector<Tensor*> feeds;
+  data::Batch batch;
+  double seconds_waiting = 0;
+  Clock::time_point next_poll;
+};
+
+TrainingLoop::TrainingLoop(const Program& program, Scope& scope, data::Pass& pass, LoopOptions options)
+    : pass_(pass), options_(std::move(options)) {
+  require(options_.threads > 0 && options_.batch_size > 0, "the thread count and the batch size must be at least 1");
+  const auto is_fed = [&](const VarDesc& feed) { return program.main().find_var(feed.name) != nullptr; };
+  Names fed;
+  for (const VarDesc& feed : options_.feeds) {
+    if (is_fed(feed)) fed.push_back(feed.name);
+  }
+  const std::shared_ptr<const Plan> plan = compile(program, fed, options_.fetches);
+  const int threads_in_op = std::max(1, default_threads() / options_.threads);
+  for (int replica = 0; replica < options_.threads; ++replica) {
+    Worker& worker = *workers_.emplace_back(new Worker{
+        replica, {plan, scope, {threads_in_op, replica, options_.client}}, data::BatchWriter(options_.feeds)});
+    size_t index = 0;
+    for (const VarDesc& feed : options_.feeds) {
+      worker.feeds.push_back(is_fed(feed) ? &worker.runner.feed(index++).dense() : nullptr);
+    }
+  }
+}
+
+TrainingLoop::~TrainingLoop() = default;
+
+int64_t TrainingLoop::run(int64_t steps) {
+  const int64_t before = progress().steps;
+  steps_left_ = steps;
+  stopping_ = false;
+  {
+    std::vector<std::future<void>> others;  // Each waits for its thread when it is destroyed.
+    try {
+      for (size_t i = 1; i < workers_.size(); ++i) {
+        others.push_back(std::async(std::launch::async, [this, i] { work(*workers_[i]); }));
+      }
+      work(*workers_[0]);
+      for (const std::future<void>& other : others) {
+        while (other.wait_for(kPollPeriod) == std::future_status::timeout) poll(*workers_[0]);
+      }
+    } catch (...) {
+      stopping_ = true;
+      throw;
+    }
+  }
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  return progress().steps - before;
+}
+
+LoopProgress TrainingLoop::progress() const {
+  const std::lock_guard lock(mutex_);
+  return progress_;
+}
+
+void TrainingLoop::work(Worker& worker) noexcept {
+  try {
+    while (steps_left_-- > 0 && take_batch(worker)) step(worker);
+  } catch (...) {
+    stopping_ = true;
+    const std::lock_guard lock(mutex_);
+    if (!failure_) failure_ = std::current_exception();
+  }
+}
+
+void TrainingLoop::poll(Worker& worker) {
+  if (worker.replica != 0 || !options_.poll || stopping_ || Clock::now() < worker.next_poll) return;
+  if (!options_.poll()) stopping_ = true;
+  worker.next_poll = Clock::now() + kPollPeriod;
+}
+
+bool TrainingLoop::take_batch(Worker& worker) {
+  const Clock::time_point start = Clock::now();
+  auto next = data::Pass::Next::kNotYet;
+  while (next == data::Pass::Next::kNotYet) {
+    poll(worker);
+    if (stopping_) return false;
+    next = pass_.next(options_.batch_size, worker.batch);
+  }
+  worker.seconds_waiting = std::chrono::duration<double>(Clock::now() - start).count();
+  if (next == data::Pass::Next::kEnd) out_of_data_ = true;
+  return next == data::Pass::Next::kBatch;
+}
+
+void TrainingLoop::step(Worker& worker) {
+  worker.writer.write(worker.batch.records, worker.feeds);
+  // It leaves out what other threads are working on, so the last applied positions of all threads add up exactly.
+  if (options_.send_positions) options_.client->set_position(worker.replica, pass_.position(&worker.batch).to_json());
+  worker.runner.run();
+  pass_.finish(worker.batch);
+
+  const std::lock_guard lock(mutex_);
+  ++progress_.steps;
+  progress_.samples += static_cast<int64_t>(worker.batch.records.size());
+  progress_.seconds_waiting += worker.seconds_waiting;
+  if (options_.report_period > 0 && progress_.steps % options_.report_period == 0) {
+    options_.report(progress_, worker.runner);
+  }
+}
+
+}  // namespace oarlock

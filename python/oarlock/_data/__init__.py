@@ -1,0 +1,1 @@
+"""What stands between the public readers and the C++ ones."""

@@ -1,0 +1,196 @@
+"""`train_from_dataset` and `infer_from_dataset`. The steps run in C++; this reports on them and saves between them."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock import _core
+from oarlock.errors import Error
+from oarlock.fluid import _cluster
+from oarlock.fluid._program import name_of
+from oarlock.fluid.dataset import _MAX_THREADS, DatasetBase, _whole_number
+from oarlock.fluid.executor import _fetch_names
+
+_ALL_STEPS = 2**63 - 1
+# Trainers in lockstep must stop at the same step, so this often they ask one another whether to.
+_STEPS_BETWEEN_ROLL_CALLS = 50
+
+
+class Progress(NamedTuple):
+    """What `on_fetch` is told. Steps and samples count from the start of the call, on this trainer."""
+
+    steps: int
+    samples: int
+    fraction: float  # Of the pass, with what was done before a restart. Only an estimate for a QueueDataset.
+
+
+def _printer(labels: Sequence[str]) -> Callable[[Progress, list[np.ndarray]], None]:
+    def show(progress: Progress, values: list[np.ndarray]) -> None:
+        texts = (np.array2string(value.ravel(), threshold=20, max_line_width=1000) for value in values)
+        print(
+            f"step {progress.steps}", *(f"{label}: {text}" for label, text in zip(labels, texts)), sep="  ", flush=True
+        )
+
+    return show
+
+
+class _Watcher:
+    """Calls a FetchHandler when it is due."""
+
+    def __init__(self, handler: Any, program: Any, scope: Any) -> None:
+        self._handler, self._scope = handler, scope
+        watched = handler.var_dict
+        self._keys = list(watched) if isinstance(watched, dict) else None
+        self._names = [name_of(each) for each in (watched.values() if isinstance(watched, dict) else watched)]
+        variables = program.global_block().vars
+        for name in self._names:
+            if name not in variables or not variables[name].persistable:
+                raise Error(f"a FetchHandler watches the program's persistables; for '{name}' use fetch_list")
+        self._due = time.monotonic() + handler.period_secs
+
+    def poll(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        values = [self._value(name) for name in self._names]
+        self._handler.handler(values if self._keys is None else dict(zip(self._keys, values)))
+        self._due = time.monotonic() + self._handler.period_secs
+
+    def _value(self, name: str) -> Any:
+        variable = self._scope.find_var(name)
+        if variable is None or not variable._is_initialized():
+            return None
+        return np.array(variable.get_tensor()) if getattr(self._handler, "return_np", True) else variable.get_tensor()
+
+
+class _Termination:
+    """Holds SIGTERM back inside the block, and acts on it at the end. Only the main thread can."""
+
+    def __init__(self, wanted: bool) -> None:
+        self.requested = False
+        self._previous = signal.getsignal(signal.SIGTERM)
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        self._held = wanted and on_main_thread and self._previous not in (None, signal.SIG_IGN)
+
+    def __enter__(self) -> _Termination:
+        if self._held:
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "requested", True))
+        return self
+
+    def __exit__(self, failure: Any, *_: Any) -> None:
+        if self._held:
+            signal.signal(signal.SIGTERM, self._previous)
+        if self.requested and failure is None:
+            if callable(self._previous):
+                self._previous(signal.SIGTERM, None)
+            raise SystemExit(128 + signal.SIGTERM)
+
+
+def _train_and_save(loop: Any, client: Any, period: int, save: Callable[[], None], termination: _Termination) -> None:
+    """A trainer that is out of data still takes part in the saves, until all are."""
+    in_lockstep = client is not None and client.in_lockstep
+    until_save = period
+    while True:
+        steps = min(until_save, _STEPS_BETWEEN_ROLL_CALLS) if in_lockstep else until_save
+        went_on = loop.run(steps) == steps
+        state = b"stop" if termination.requested else b"more" if went_on else b"done"
+        states = [state] if client is None else client.all_gather("dataset", state)
+        if b"stop" in states:
+            termination.requested = True
+            return save()
+        if b"more" not in states:
+            return None
+        until_save -= steps
+        if until_save == 0:
+            save()
+            until_save = period
+
+
+def run(
+    executor: Any,
+    program: Any,
+    dataset: Any,
+    *,
+    train: bool,
+    scope: Any,
+    thread: int,
+    debug: bool,
+    fetch_list: Any,
+    fetch_info: Sequence[str] | None,
+    print_period: int,
+    fetch_handler: Any,
+    on_fetch: Callable[[Progress, list[np.ndarray]], object] | None = None,
+    checkpoint: Any = None,
+    checkpoint_steps: int | None = None,
+) -> None:
+    if not isinstance(dataset, DatasetBase):
+        raise TypeError(f"expected a dataset from fluid.DatasetFactory, but got {type(dataset).__name__}")
+    if (checkpoint is None) != (checkpoint_steps is None):
+        raise ValueError("checkpoint and checkpoint_steps must be given together")
+    period = (
+        _ALL_STEPS if checkpoint_steps is None else _whole_number("checkpoint_steps", checkpoint_steps, 1, _ALL_STEPS)
+    )
+    threads = _whole_number("thread", thread, 0, _MAX_THREADS) or dataset.thread_num
+    fetches = _fetch_names(fetch_list)
+    labels = list(fetch_info or fetches)
+    if len(labels) != len(fetches):
+        raise ValueError(f"fetch_info has {len(labels)} labels, but fetch_list has {len(fetches)} variables")
+    report_period = _whole_number("print_period", print_period, 1, _ALL_STEPS) if fetches or on_fetch else 0
+    report = on_fetch or _printer(labels)
+    watcher = None if fetch_handler is None else _Watcher(fetch_handler, program, scope)
+
+    if not train:
+        program = program.clone(for_test=True)
+    cluster = _cluster.find(program, scope)
+    desc, client = (program.desc, None) if cluster is None else (cluster.desc_for(program), cluster.client())
+    in_lockstep = client is not None and client.in_lockstep
+    started = time.monotonic()
+
+    with dataset._pass(threads, train, client) as data, _Termination(checkpoint is not None) as termination:
+
+        def on_step(steps: int, samples: int, tensors: list[Any]) -> None:
+            report(Progress(steps, samples, data.fraction()), [tensor.__array__() for tensor in tensors])
+
+        def poll() -> bool:
+            if watcher is not None:
+                watcher.poll()
+            return in_lockstep or not termination.requested
+
+        loop = _core.data.TrainingLoop(
+            desc,
+            scope,
+            data,
+            dataset._feeds,
+            batch_size=dataset._batch_size,
+            threads=threads,
+            client=client,
+            send_positions=train and client is not None and not in_lockstep,
+            fetches=fetches,
+            report_period=report_period,
+            report=on_step,
+            poll=poll,
+        )
+        if checkpoint is None:
+            loop.run(_ALL_STEPS)
+        else:
+            _train_and_save(
+                loop, client, period, lambda: checkpoint._save_position(executor, program, dataset, scope), termination
+            )
+            checkpoint.wait()
+        if train and client is not None and not termination.requested:
+            client.end_pass()
+
+    if debug:
+        steps, samples, waited = loop.progress()
+        seconds = time.monotonic() - started
+        print(
+            f"{steps} steps and {samples} samples in {seconds:.2f} s ({samples / seconds:.0f} samples/s); the threads "
+            f"waited for data {waited / threads / seconds:.0%} of the time",
+            file=sys.stderr,
+        )
