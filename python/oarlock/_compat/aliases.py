@@ -29,8 +29,8 @@ ALIASES = {
     "paddle.fluid.transpiler.distribute_transpiler": "oarlock.fluid.transpiler",
     "paddle.fluid.incubate.data_generator": "oarlock.data_generator",
     f"{_FLEET}.base.role_maker": "oarlock.fleet.role_maker",
-    f"{_TRANSPILER_FLEET}.fleet": "oarlock.fleet:",
+    _TRANSPILER_FLEET: "oarlock.fleet",
     f"{_TRANSPILER_FLEET}.DistributeTranspilerConfig": "oarlock.fluid.transpiler:DistributeTranspilerConfig",
-    f"{_TRANSPILER_FLEET}.StrategyFactory": "oarlock.fleet:StrategyFactory",
-    f"{_TRANSPILER_FLEET}.distributed_strategy": "oarlock.fleet",
+    f"{_TRANSPILER_FLEET}.StrategyFactory": "oarlock.fleet.strategy:StrategyFactory",
+    f"{_TRANSPILER_FLEET}.distributed_strategy": "oarlock.fleet.strategy",
 }

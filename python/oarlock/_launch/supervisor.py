@@ -191,9 +191,10 @@ class _Supervisor:
             except queue.Empty:
                 continue
             if event and event[0] in self._running:
-                run, run.exit = event
+                run, ending = event
+                run.exit = ending
                 self._running.remove(run)
-                if event[1].status != 0:
+                if ending.status != 0:
                     self._failed.append(run)
 
     def _trainers(self) -> list[_Run]:
