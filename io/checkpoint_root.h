@@ -8,6 +8,9 @@
 
 namespace oarlock {
 
+// The file in which a checkpoint keeps what is not a variable. A folder that has it must have a manifest.
+inline constexpr std::string_view kCheckpointDetailsName = "oarlock-checkpoint.json";
+
 class CheckpointRoot {
  public:
   CheckpointRoot(FileSystem& fs, std::string root) : fs_(fs), root_(std::move(root)) {}

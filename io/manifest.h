@@ -25,7 +25,8 @@ struct FileRecord {
   uint64_t size = 0;
   uint64_t checksum = 0;
   std::string staging;                    // The file is in this subfolder until it has been moved into place.
-  std::vector<VariableRecord> variables;  // In the file's order. None for a program, a pickle and the like.
+  std::vector<VariableRecord> variables;  // In the file's order. None for a program and the like.
+  bool pickle = false;                    // The variables are in a Python pickle, not in Fluid's records.
 };
 
 // What makes a folder one of a CheckpointManager's.

@@ -6,7 +6,7 @@
 
 #include "framework/state.h"
 #include "io/file_system.h"
-#include "io/manifest.h"
+#include "io/staging.h"
 
 namespace oarlock {
 
@@ -36,6 +36,8 @@ class SavedState {
 
   // The variable that has a file to itself, if there is one. `kind` says how to read a file that is not listed.
   std::optional<StoredVariable> find(const std::string& file, VarKind kind = VarKind::kTensor);
+  // Tells a tensor file, whole or not, from the other things that a folder may hold.
+  bool starts_like_tensor(const std::string& file);
   // The tensors of a combined file. Those of a file that is not listed have no names.
   std::vector<StoredVariable> find_combined(const std::string& file);
   // A whole file, checked if it is listed.
@@ -47,6 +49,9 @@ class SavedState {
   // the list of differences and nothing changed.
   void restore_exactly(StateHolder& holder, const std::vector<StateEntry>& wanted);
 
+  // Copies a listed file into another save, and checks it.
+  void copy_file(const std::string& file, Staging& destination);
+
   // One line for each listed file that is missing or damaged, the bases' included.
   std::vector<std::string> verify();
 
@@ -56,8 +61,11 @@ class SavedState {
   void open_base(int depth);
   const FileRecord* listed(const std::string& file) const;
   FileReader* reader(const std::string& file);
+  std::string damage(const std::string& file, const std::string& problem) const;
+  std::string check_size(const std::string& file);  // These two describe the damage; empty if there is none.
+  std::string check(const std::string& file);
 
-  friend class Loader;
+  class Loader;
   FileSystem* fs_;
   std::string folder_;
   std::optional<Manifest> manifest_;

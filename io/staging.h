@@ -21,7 +21,7 @@ class Staging {
   // One file at a time.
   void begin_file(const std::string& name);
   void write(std::span<const std::byte> bytes);
-  void end_file(std::vector<VariableRecord> variables = {});
+  void end_file(std::vector<VariableRecord> variables = {}, bool pickle = false);
 
   Manifest& manifest() { return manifest_; }
   const std::string& path() const { return path_; }

@@ -10,4 +10,6 @@ NB_MODULE(_core, module) {
   bind_executor(module);
   bind_state(module);
   bind_dataset(module);
+  bind_file_systems(module);
+  bind_saves(module);
 }

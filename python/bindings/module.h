@@ -18,5 +18,8 @@ void bind_executor(nb::module_& module);
 void bind_state(nb::module_& module);
 
 void bind_dataset(nb::module_& parent);
+void bind_file_systems(nb::module_& module);
+
+void bind_saves(nb::module_& module);
 
 }  // namespace oarlock::python

@@ -1,14 +1,97 @@
 // Holders of state, and their snapshots.
-#include "framework/state.h"
+#include "python/bindings/state.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
-#include "python/bindings/module.h"
+#include <cstdio>
+#include <cstdlib>
+
+#include "io/scope_state.h"
+#include "io/variable_file.h"
 
 namespace oarlock::python {
+namespace {
+
+using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+void assign(StateHolder& holder, const std::vector<StateEntry>& entries, const std::vector<Bytes>& values) {
+  const nb::gil_scoped_release unlocked;
+  const auto restore = holder.restore(entries);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const auto bytes = std::as_bytes(std::span(values.at(i).data(), values[i].size()));
+    for (size_t offset = 0; offset < bytes.size(); offset += kPieceBytes) {
+      restore->write(i, offset, bytes.subspan(offset, std::min(kPieceBytes, bytes.size() - offset)));
+    }
+  }
+  restore->finish();
+}
+
+nb::bytes next_bytes(OpenSnapshot& snapshot, size_t entry) {
+  std::span<const std::byte> piece;
+  {
+    const nb::gil_scoped_release unlocked;
+    piece = snapshot.next(entry);
+  }
+  return nb::bytes(piece.data(), piece.size());
+}
+
+// Python offers no way to change the exit status from an exit handler, short of skipping its own shutdown.
+void fail_at_exit() {
+  const auto end = [] {
+    std::fflush(nullptr);
+    std::_Exit(EXIT_FAILURE);
+  };
+  if (Py_AtExit(end) != 0) end();
+}
+
+}  // namespace
+
+std::span<const std::byte> OpenSnapshot::next(size_t entry) {
+  if (const auto now = std::chrono::steady_clock::now(); now - polled_ > std::chrono::milliseconds(200)) {
+    polled_ = now;
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+  return get().next(entry);
+}
 
 void bind_state(nb::module_& module) {
-  nb::class_<StateHolder>(module, "StateHolder").def("holds", &StateHolder::holds);
+  nb::enum_<SnapshotKind>(module, "SnapshotKind")
+      .value("WHOLE", SnapshotKind::kWhole)
+      .value("DELTA", SnapshotKind::kDelta)
+      .value("WEIGHTS", SnapshotKind::kWeights);
+  nb::class_<StateEntry>(module, "StateEntry")
+      .def("__init__",
+           [](StateEntry* self, const std::string& name, const std::string& dtype, const Ints& shape) {
+             new (self) StateEntry{name, Meta{dtype_from_name(dtype), Shape(shape)}};
+           })
+      .def_ro("name", &StateEntry::name)
+      .def_ro("rows", &StateEntry::row_count)
+      .def_prop_ro("kind", [](const StateEntry& entry) { return static_cast<int>(entry.meta.kind); })
+      .def_prop_ro("dtype", [](const StateEntry& entry) { return to_string(entry.meta.dtype); })
+      .def_prop_ro("shape",
+                   [](const StateEntry& entry) { return Ints(entry.meta.shape.begin(), entry.meta.shape.end()); });
+  nb::class_<OpenSnapshot>(module, "Snapshot")
+      .def("entries", &OpenSnapshot::entries, nb::rv_policy::copy)
+      .def("next", &next_bytes)
+      .def("mark_saved", &OpenSnapshot::mark_saved, Unlocked())
+      .def("close", &OpenSnapshot::close, Unlocked());
+  nb::class_<StateHolder>(module, "StateHolder")
+      .def("holds", &StateHolder::holds)
+      .def("assign", &assign)
+      .def(
+          "snapshot",
+          [](StateHolder& holder, const Names& names, SnapshotKind kind) {
+            const nb::gil_scoped_release unlocked;
+            return new OpenSnapshot(holder.snapshot(names, kind), kind);
+          },
+          nb::keep_alive<0, 1>());
+  nb::class_<ScopeState, StateHolder>(module, "ScopeState").def(nb::init<Scope&>(), nb::keep_alive<1, 2>());
+  nb::class_<JoinedState, StateHolder>(module, "JoinedState")
+      .def(nb::init<StateHolder&, StateHolder&>(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>());
+  module.def("fail_at_exit", &fail_at_exit);
 }
 
 }  // namespace oarlock::python

@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 # Each public name and the module that holds it. A submodule holds itself.
 _PUBLIC = {
+    "CheckpointManager": "oarlock.fluid._storage.manager",
     "data": "oarlock.data",
     "errors": "oarlock.errors",
     "fleet": "oarlock.fleet",

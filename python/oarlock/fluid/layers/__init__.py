@@ -8,8 +8,8 @@ from oarlock.fluid.layers._losses import *  # noqa: F403
 from oarlock.fluid.layers._math import *  # noqa: F403
 from oarlock.fluid.layers._metrics import *  # noqa: F403
 from oarlock.fluid.layers._networks import *  # noqa: F403
-from oarlock.fluid.layers._schedules import *  # noqa: F403
 from oarlock.fluid.layers._readers import *  # noqa: F403
+from oarlock.fluid.layers._schedules import *  # noqa: F403
 from oarlock.fluid.layers._shapes import *  # noqa: F403
 from oarlock.fluid.layers._tensors import *  # noqa: F403
 

@@ -1,0 +1,40 @@
+// A snapshot as Python holds it.
+#pragma once
+
+#include <chrono>
+
+#include "framework/state.h"
+#include "python/bindings/module.h"
+
+namespace oarlock::python {
+
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+// It can be closed at a definite time, since updates and other trainers' saves wait on it, and it lets Ctrl-C through.
+class OpenSnapshot : public Snapshot {
+ public:
+  OpenSnapshot(std::unique_ptr<Snapshot> snapshot, SnapshotKind kind) : snapshot_(std::move(snapshot)), kind_(kind) {}
+
+  const std::vector<StateEntry>& entries() const override { return get().entries(); }
+  std::span<const std::byte> next(size_t entry) override;
+  void mark_saved() override { get().mark_saved(); }
+
+  SnapshotKind kind() const { return kind_; }
+  void close() { snapshot_.reset(); }
+
+ private:
+  Snapshot& get() const {
+    require(snapshot_ != nullptr, "the snapshot is closed");
+    return *snapshot_;
+  }
+
+  std::unique_ptr<Snapshot> snapshot_;
+  SnapshotKind kind_;
+  std::chrono::steady_clock::time_point polled_ = std::chrono::steady_clock::now();
+};
+
+// A path need not be UTF-8, so it crosses as bytes.
+inline std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+inline nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+}  // namespace oarlock::python

@@ -1,0 +1,1 @@
+"""Saving and loading, behind `fluid.io` and `CheckpointManager`. The bytes and the commit protocol are in C++."""

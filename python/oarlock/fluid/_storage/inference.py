@@ -1,0 +1,60 @@
+"""Turns a program into an inference model, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from oarlock.errors import Error
+from oarlock.fluid import unique_name
+from oarlock.fluid._dtypes import VarType
+from oarlock.fluid._storage.places import warn
+from oarlock.fluid.framework import Program, Variable
+
+
+def export(program: Program, feeds: Sequence[str], targets: Sequence[Variable]) -> tuple[Program, list[str]]:
+    """A test-time copy that computes only the targets, and the names under which it fetches them."""
+    program = program.clone(for_test=True)
+    block = program.global_block()
+    fetches = []
+    for index, target in enumerate(targets):
+        name = block.var(target.name).name
+        if target.dtype in (VarType.FP32, VarType.FP64, VarType.INT32, VarType.INT64):
+            # Serving configurations and scripts know the outputs by the names of these.
+            scaled = block.create_var(
+                name=unique_name.generate(f"save_infer_model/scale_{index}.tmp"), dtype=target.dtype
+            )
+            block.append_op("scale", {"X": name}, {"Out": scaled}, {"scale": 1.0})
+            name = scaled.name
+        fetches.append(name)
+    for name in feeds:
+        block.var(name)
+    program = program._prune(fetches, feeds)
+    block = program.global_block()
+
+    known = {*feeds, *(name for name, variable in block.vars.items() if variable.persistable)}
+    for op in block.ops:
+        for name in sorted(set(op.input_arg_names) - known):
+            warn(f"the exported model needs '{name}', which is not among its feeds")
+        known.update(op.input_arg_names + op.output_arg_names)
+        for attribute in ("is_distributed", "remote_prefetch"):
+            if op.has_attr(attribute):
+                op._set_attr(attribute, False)
+
+    feed_list = block.create_var(name="feed", type=VarType.FEED_MINIBATCH, persistable=True)
+    fetch_list = block.create_var(name="fetch", type=VarType.FETCH_LIST, persistable=True)
+    for column, name in enumerate(feeds):
+        block._prepend_op("feed", {"X": feed_list}, {"Out": name}, {"col": column})
+    for column, name in enumerate(fetches):
+        block.append_op("fetch", {"X": name}, {"Out": fetch_list}, {"col": column})
+    for op in block.ops:
+        op._remove_attr("op_callstack")  # It holds the author's paths and source lines.
+    return program, fetches
+
+
+def feeds_and_targets(program: Program) -> tuple[list[str], list[Variable]]:
+    block = program.global_block()
+    ends = {kind: [op for op in block.ops if op.type == kind] for kind in ("feed", "fetch")}
+    if not all(op.has_attr("col") and op.input("X") and op.output("Out") for ops in ends.values() for op in ops):
+        raise Error("the model has a feed or fetch op without its column or its variable")
+    feeds = [op.output("Out")[0] for op in sorted(ends["feed"], key=lambda op: op.attr("col"))]
+    return feeds, [block.var(op.input("X")[0]) for op in sorted(ends["fetch"], key=lambda op: op.attr("col"))]

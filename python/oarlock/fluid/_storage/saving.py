@@ -1,0 +1,61 @@
+"""Takes a cut of some variables, and writes it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oarlock import _core
+from oarlock.errors import Error
+from oarlock.fluid._dtypes import VarType
+from oarlock.fluid._storage import variables
+from oarlock.fluid._storage.fingerprints import fingerprints
+from oarlock.fluid._storage.places import Place, write_file
+from oarlock.fluid.framework import Program, Variable
+
+
+class Cut:
+    """The values of the variables at the moment of its making. Updates may wait until it is written or closed."""
+
+    def __init__(
+        self, program: Program, scope: Any, chosen: Sequence[Variable], kind: Any = _core.SnapshotKind.WHOLE
+    ) -> None:
+        known = fingerprints(program)
+        self.names = [each.name for each in chosen]
+        self.fingerprints = [known.get(name, "") for name in self.names]
+        self.step = scope._progress()[0]
+        self.snapshot = variables.holder_of(program, scope).snapshot(self.names, kind)
+
+    def write(self, staging: Any, files: Sequence[str], first: int = 0) -> None:
+        """Writes the variables from `first` on into `files`, one name for each."""
+        staging.manifest.step = self.step
+        staging.write_variables(self.snapshot, first, files, self.fingerprints[first:])
+
+    def close(self) -> None:
+        self.snapshot.close()
+
+
+def save_folder(
+    place: Place,
+    program: Program,
+    scope: Any,
+    chosen: Sequence[Variable],
+    filename: str | None,
+    kind: Any = _core.SnapshotKind.WHOLE,
+    other_files: Mapping[str, bytes] | None = None,
+) -> None:
+    chosen = sorted(chosen, key=lambda each: each.type == variables.HASH_TABLE)
+    if filename is not None and (rows := [each.name for each in chosen if each.type == VarType.SELECTED_ROWS]):
+        raise Error(f"'{rows[0]}' holds sparse rows, which a combined file cannot; save it without a filename")
+    files = [each.name if filename is None or each.type == variables.HASH_TABLE else filename for each in chosen]
+
+    def fill(staging: Any) -> None:
+        cut.write(staging, files)
+        for name, content in (other_files or {}).items():
+            write_file(staging, name, content)
+        if filename is not None and filename not in files:
+            write_file(staging, filename, b"")
+
+    with contextlib.closing(Cut(program, scope, chosen, kind)) as cut:
+        place.commit(fill)
