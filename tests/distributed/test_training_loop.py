@@ -215,6 +215,17 @@ class Stopper:
         pass
 
 
+def test_trainers_that_stood_in_different_passes_leave_each_pass_covered_once(tmp_path):
+    files = numbered_files(tmp_path, [10, 10, 10])
+    slow, fast = (counting_dataset([file], batch_size=2) for file in files[:2])
+    seen = run_pass(slow, stop_after=1) + run_pass(fast) + run_pass(fast, stop_after=3)
+    dataset = counting_dataset(files)
+    dataset._seek([saved_position(slow, 0, 3), saved_position(fast, 1, 3)])  # The third had not begun.
+    while dataset.passes < 3:
+        seen += run_pass(dataset)
+    assert sorted(flat(seen)) == sorted(list(range(30)) * 3)
+
+
 def test_resuming_on_changed_files_is_refused(tmp_path):
     files = numbered_files(tmp_path, [100, 100])
     dataset = counting_dataset(files[:1])

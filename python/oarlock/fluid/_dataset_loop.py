@@ -93,14 +93,14 @@ class _Termination:
 
 
 def _train_and_save(loop: Any, client: Any, period: int, save: Callable[[], None], termination: _Termination) -> None:
-    """A trainer that is out of data still takes part in the saves, until all are."""
+    """In lockstep, a trainer that is out of data still takes part in the saves, until all are."""
     in_lockstep = client is not None and client.in_lockstep
     until_save = period
     while True:
         steps = min(until_save, _STEPS_BETWEEN_ROLL_CALLS) if in_lockstep else until_save
         went_on = loop.run(steps) == steps
         state = b"stop" if termination.requested else b"more" if went_on else b"done"
-        states = [state] if client is None else client.all_gather("dataset", state)
+        states = client.all_gather("dataset", state) if in_lockstep else [state]
         if b"stop" in states:
             termination.requested = True
             return save()

@@ -37,7 +37,7 @@ def _job_client() -> Any:
     return None if _cluster.current is None else _cluster.current.client()
 
 
-def _place(client: Any) -> tuple[int, int]:
+def _place(client: Any) -> positions.Place:
     return (0, 1) if client is None else (client.rank, client.trainers)
 
 
@@ -184,16 +184,17 @@ class DatasetBase:
     @contextmanager
     def _pass(self, threads: int, train: bool, client: Any = None) -> Iterator[Any]:
         """A `_core.data.Pass`. Only one that trains resumes, and counts as a pass when the block ends normally."""
-        place = _place(client)
 
         def start(files: dict[str, int], shared_out: bool) -> str:
-            done = self._resumption.done(*place, files, shared_out) if train and self._resumption else []
-            return json.dumps(positions.position(self._passes, *place, files, done))
+            done = self._resumption.done(self._passes, files, shared_out) if train and self._resumption else []
+            return json.dumps(positions.position(self._passes, _place(client), files, done))
 
         data = self._open_pass(threads, start)
         try:
             if train:
-                self._unfinished, self._resumption = data, None
+                self._unfinished = data
+                if self._resumption is not None and not self._resumption.reaches(self._passes + 1):
+                    self._resumption = None
             yield data
         finally:
             data.stop()
@@ -206,15 +207,14 @@ class DatasetBase:
         """How far training has come, fit for JSON. No step may be under way."""
         if self._unfinished is not None:
             return json.loads(self._unfinished.position())
-        place = _place(_job_client())
         if self._resumption is not None:
-            return self._resumption.unchanged(*place)
-        return positions.position(self._passes, *place, {}, [])
+            return self._resumption.unchanged(self._passes)
+        return positions.position(self._passes, _place(_job_client()), {}, [])
 
     def _seek(self, saved: list[positions.Position | None]) -> None:
         """Makes the next training pass carry on from the positions that all the trainers of a job had."""
-        self._resumption, self._unfinished = positions.Resumption(saved), None
-        self._passes = self._resumption.passes(*_place(_job_client()))
+        self._resumption, self._unfinished = positions.Resumption(saved, _place(_job_client())), None
+        self._passes = self._resumption.first_pass
 
 
 class QueueDataset(DatasetBase):
