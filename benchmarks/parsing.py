@@ -130,7 +130,9 @@ def main() -> None:
         best = dict(zip(contenders, map(min, zip(*rounds))))
         print(f"{rows} rows, {raw.stat().st_size / 1e6:.0f} MB of raw text")
         for label, seconds in best.items():
-            print(f"{label:32}{rows / seconds:12,.0f} rows/s {seconds / rows * BATCH * 1000:7.3f} ms a batch of {BATCH}")
+            print(
+                f"{label:32}{rows / seconds:12,.0f} rows/s {seconds / rows * BATCH * 1000:7.3f} ms a batch of {BATCH}"
+            )
         print(f"speed on raw text, Oarlock / pyarrow: {best['pyarrow, raw text'] / best['Oarlock, raw text']:.2f}")
         small, large = peak_mebibytes(raw), peak_mebibytes(repeat(folder / "large", text, 10 * times))
         print(f"peak memory: {small:.1f} MiB, and {large:.1f} MiB on ten times the data (ratio {large / small:.2f})")

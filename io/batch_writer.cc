@@ -59,11 +59,11 @@ void BatchWriter::gather(std::span<const Record> records) {
     column.used = 0;
     column.all_single = true;
   }
-  constexpr size_t kAhead = 4;
+  constexpr size_t kAhead = 8;
   size_t words = 0;
   for (size_t row = 0; row < records.size(); ++row) {
     // A shuffled batch lies all over memory. The last record's length is a fair guess at another's.
-    for (size_t at = 0; row + kAhead < records.size() && at < words; at += 16) {
+    for (size_t at = 0; row + kAhead < records.size() && at < words + 15; at += 16) {
       __builtin_prefetch(records[row + kAhead] + at);
     }
     Record at = records[row];

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -14,6 +15,21 @@
 namespace oarlock::data {
 
 static_assert(std::endian::native == std::endian::little, "buckets are hashed as little-endian bytes");
+
+namespace {
+
+// Most numbers in click logs are small counts, whose logarithms are kept.
+double logarithm(double x) {
+  static const auto known = [] {
+    std::array<double, 1024> logs{};
+    for (size_t i = 1; i < logs.size(); ++i) logs[i] = std::log(static_cast<double>(i));
+    return logs;
+  }();
+  const auto whole = static_cast<int>(std::min(x, known.size() - 1.0));
+  return whole == x ? known[whole] : std::log(x);
+}
+
+}  // namespace
 
 CellReader::CellReader(Column column, size_t index, const Slot& slot, Spelling spelling)
     : column_(std::move(column)),
@@ -40,7 +56,8 @@ void CellReader::read(std::string_view cell, Samples& samples) {
       return;
     case Rule::kNumber: {
       const double value = missing ? column_.missing : number(cell);
-      return samples.add(static_cast<float>(column_.log ? std::copysign(std::log(1 + std::abs(value)), value) : value));
+      return samples.add(
+          static_cast<float>(column_.log ? std::copysign(logarithm(1 + std::abs(value)), value) : value));
     }
     case Rule::kBucket: {
       if (missing) return samples.add(missing_id_);
@@ -71,13 +88,15 @@ void CellReader::read(std::string_view cell, Samples& samples) {
   }
 }
 
-bool CellReader::is_missing(std::string_view cell) const {
+[[gnu::always_inline]] inline bool CellReader::is_missing(std::string_view cell) const {
   return cell.empty() ||
          (missing_initials_[static_cast<unsigned char>(cell[0])] &&
           std::find(spelling_.missing.begin(), spelling_.missing.end(), cell) != spelling_.missing.end());
 }
 
 double CellReader::number(std::string_view cell) const {
+  int64_t whole = 0;
+  if (std::string_view rest = cell; take_digits(rest, whole) && rest.empty()) return static_cast<double>(whole);
   double value = 0;
   if (!parse_number(cell, spelling_.decimal, value)) [[unlikely]] {
     refuse(cell, fmt::format("a finite float32 number, with '{}' as its decimal mark and no other", spelling_.decimal));
@@ -89,12 +108,12 @@ int64_t CellReader::bucket(double value) const {
   const std::vector<double>& bounds = column_.boundaries;
   if (!bounds.empty()) return std::upper_bound(bounds.begin(), bounds.end(), value) - bounds.begin();
   if (std::abs(value) <= 2) return static_cast<int64_t>(std::floor(value));
-  const double log = std::log(std::abs(value));
+  const double log = logarithm(std::abs(value));
   const int64_t step = 2 + static_cast<int64_t>(log * log);
   return value < 0 ? -step : step;
 }
 
-int64_t CellReader::category(std::string_view cell) {
+[[gnu::always_inline]] inline int64_t CellReader::category(std::string_view cell) {
   if (cell.back() == '0') cell = without_zero_fraction(cell, spelling_.decimal);
   if (column_.ignore_case) {
     // Letters with this bit clear are capitals. Most cells have none, and need no copy.
@@ -118,7 +137,7 @@ bool CellReader::label(std::string_view cell) {
   refuse(cell, "a label: 1, true or yes, or else 0, -1, false or no");
 }
 
-int64_t CellReader::hashed(const void* bytes, size_t size) const {
+[[gnu::flatten]] int64_t CellReader::hashed(const void* bytes, size_t size) const {
   const uint64_t hash = XXH3_64bits_withSeed(bytes, size, seed_);
   return static_cast<int64_t>(static_cast<uint64_t>(column_.offset) + (column_.size == 0 ? hash : hash % column_.size));
 }

@@ -14,6 +14,32 @@ namespace oarlock::data {
 namespace {
 
 constexpr size_t kMaxCells = size_t{1} << 20;
+constexpr size_t kStride = 64;
+
+// A bit for each of up to kStride bytes.
+struct Marks {
+  uint64_t delimiters = 0;
+  uint64_t special = 0;  // Quotes, blanks, control characters, and what is not ASCII.
+};
+
+Marks marks_of(std::string_view text, char delimiter) {
+  Marks marks;
+  size_t at = 0;
+#ifdef __SSE2__
+  for (; at < text.size() && text.size() >= 16; at += 16) {
+    const size_t first = std::min(at, text.size() - 16);  // The last 16 bytes may overlap those before.
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(text.data() + first));
+    const auto bits = [&](__m128i matches) { return static_cast<uint64_t>(_mm_movemask_epi8(matches)) << first; };
+    marks.delimiters |= bits(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(delimiter)));
+    marks.special |= bits(_mm_cmplt_epi8(bytes, _mm_set1_epi8('"' + 1)));
+  }
+#endif
+  for (; at < text.size(); ++at) {
+    marks.delimiters |= static_cast<uint64_t>(text[at] == delimiter) << at;
+    marks.special |= static_cast<uint64_t>(static_cast<signed char>(text[at]) <= '"') << at;
+  }
+  return marks;
+}
 
 // Cuts lines into cells, without their quotes or the blanks around them.
 class Splitter {
@@ -32,7 +58,7 @@ class Splitter {
   }
 
  private:
-  void add(std::string_view cell) {
+  [[gnu::always_inline]] void add(std::string_view cell) {
     if (count_ == cells_.size()) [[unlikely]] {
       require(count_ < kMaxCells, "found more cells than the limit of {}", kMaxCells);
       cells_.resize(std::max<size_t>(64, 2 * count_));
@@ -44,29 +70,16 @@ class Splitter {
   bool split_plain(std::string_view line) {
     const char* const text = line.data();
     size_t start = 0;
-    size_t at = 0;
-#ifdef __SSE2__
-    for (; at + 16 <= line.size(); at += 16) {
-      const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(text + at));
-      auto ends = static_cast<unsigned>(_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(delimiter_))));
-      const auto special = static_cast<unsigned>(_mm_movemask_epi8(_mm_cmplt_epi8(bytes, _mm_set1_epi8('"' + 1))));
-      if ((special & ~ends) != 0) return false;
-      for (; ends != 0; ends &= ends - 1) {
-        const size_t end = at + std::countr_zero(ends);
+    for (size_t at = 0; at < line.size(); at += kStride) {
+      Marks marks = marks_of(line.substr(at, kStride), delimiter_);
+      if ((marks.special & ~marks.delimiters) != 0) return false;
+      for (; marks.delimiters != 0; marks.delimiters &= marks.delimiters - 1) {
+        const size_t end = at + std::countr_zero(marks.delimiters);
         add({text + start, end - start});
         start = end + 1;
       }
     }
-#endif
-    for (; at < line.size(); ++at) {
-      if (text[at] == delimiter_) {
-        add({text + start, at - start});
-        start = at + 1;
-      } else if (static_cast<signed char>(text[at]) <= '"') {
-        return false;
-      }
-    }
-    add({text + start, at - start});
+    add(line.substr(start));
     return true;
   }
 
@@ -186,8 +199,8 @@ class DelimitedParser : public Parser {
     const std::string wanted = lowered(name);
     const auto found = std::find(names.begin(), names.end(), wanted);
     if (found == names.end()) {
-      fail("found no column '{}' in the header {}, which has {} names between {}", name, excerpt(line), names.size(),
-           delimiter_name());
+      fail("found no column '{}' in the header {}, split at {} into {}; if that is wrong, set delimiter or skip_lines",
+           name, excerpt(line), delimiter_name(), names.size());
     }
     require(std::find(found + 1, names.end(), wanted) == names.end(), "the header names column '{}' twice", name);
     return found - names.begin();

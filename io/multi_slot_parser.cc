@@ -5,20 +5,6 @@
 namespace oarlock::data {
 namespace {
 
-// Takes a token that is a short run of digits, as nearly all counts and ids are, in one pass over its bytes.
-bool take_digits(std::string_view& rest, int64_t& value) {
-  constexpr size_t kSafeLength = 18;
-  const size_t first = !rest.empty() && rest[0] == ' ' ? 1 : 0;
-  const size_t limit = std::min(rest.size(), kSafeLength);
-  size_t at = first;
-  int64_t number = 0;
-  for (; at < limit && is_digit(rest[at]); ++at) number = number * 10 + (rest[at] - '0');
-  if (at == first || (at != rest.size() && rest[at] != ' ')) return false;
-  rest.remove_prefix(at);
-  value = number;
-  return true;
-}
-
 std::string describe(std::string_view token) { return token.empty() ? "the end of the line" : excerpt(token); }
 
 class MultiSlotParser : public Parser {

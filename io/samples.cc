@@ -25,6 +25,8 @@ void Samples::push_back(std::span<const uint32_t> record) {
   starts_.push_back(start + record.size());
 }
 
+void Samples::reserve(size_t words) { words_.resize(std::max(words, words_.size())); }
+
 void Samples::shrink_to_fit() {
   words_.resize(words());
   words_.shrink_to_fit();

@@ -39,7 +39,7 @@ class Samples {
   }
   void push_back(std::span<const uint32_t> record);
   void pop_back() { starts_.pop_back(); }
-  void reserve(size_t words) { words_.resize(words > words_.size() ? words : words_.size()); }
+  void reserve(size_t words);
   void shrink_to_fit();
 
   // A parser writes a record slot by slot. One that it does not finish is dropped by the next begin_record.
@@ -64,7 +64,7 @@ class Samples {
 
  private:
   template <class T>
-  void append(T value) {
+  [[gnu::always_inline]] void append(T value) {
     if (end_ + 2 > words_.size()) [[unlikely]] {
       reserve(2 * end_ + 64);
     }

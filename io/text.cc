@@ -93,7 +93,7 @@ std::string excerpt(std::string_view text) {
   std::string quoted = "'";
   for (const char c : text.substr(0, kLongest)) {
     const auto byte = static_cast<unsigned char>(c);
-    quoted += byte >= ' ' && byte < 0x7f ? std::string(1, c) : fmt::format("\\x{:02x}", byte);
+    quoted += byte >= ' ' && byte < 0x7f ? std::string(1, c) : c == '\t' ? "\\t" : fmt::format("\\x{:02x}", byte);
   }
   return quoted + (text.size() > kLongest ? "'..." : "'");
 }

@@ -27,6 +27,20 @@ inline std::string_view next_token(std::string_view& rest) {
   return {start, static_cast<size_t>(at - start)};
 }
 
+// Takes a token that is a short run of digits, as nearly all counts and ids are, in one pass over its bytes.
+inline bool take_digits(std::string_view& rest, int64_t& value) {
+  constexpr size_t kSafeLength = 18;
+  const size_t first = !rest.empty() && rest[0] == ' ' ? 1 : 0;
+  const size_t limit = rest.size() < kSafeLength ? rest.size() : kSafeLength;
+  size_t at = first;
+  int64_t number = 0;
+  for (; at < limit && is_digit(rest[at]); ++at) number = number * 10 + (rest[at] - '0');
+  if (at == first || (at != rest.size() && rest[at] != ' ')) return false;
+  rest.remove_prefix(at);
+  value = number;
+  return true;
+}
+
 // "12.0" gives "12": data frames write whole numbers so in any column that has gaps. Other text is unchanged.
 std::string_view without_zero_fraction(std::string_view text, char decimal);
 

@@ -54,6 +54,8 @@ class GeneratorStream : public ByteStream {
       taken_ = 0;
       return true;
     } catch (const nb::python_error& error) {
+      require<IoError>(!error.matches(nb::module_::import_("oarlock.errors").attr("Error")), "{}",
+                       nb::str(error.value()).c_str());
       fail<IoError>("{}: {}", nb::type_name(error.type()).c_str(), nb::str(error.value()).c_str());
     }
   }

@@ -109,7 +109,7 @@ class Format:
 
     columns: Sequence[Column]
     _: KW_ONLY
-    missing: Sequence[str] = ("NA", "N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+    missing: Sequence[str] = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 
     def __post_init__(self) -> None:
         _check(not isinstance(self.missing, str), "missing must be a list of words, not one string")

@@ -1,12 +1,16 @@
 """The formats of oarlock.data, against the rules as docs/data.md states them."""
 
 import csv
+import dataclasses
+import gzip
 import io
 import json
 import math
 import random
 import re
 import struct
+import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +22,8 @@ from dataset_helpers import make_dataset, samples_of, variable, write
 from oarlock import data
 from oarlock.data import Column
 from oarlock.errors import Error
+
+ROOT = Path(__file__).parents[2]
 
 
 def hashed(column, value):
@@ -284,7 +290,7 @@ def test_parquet_keeps_empty_rows_and_whole_floats(tmp_path):
     dataset = make_dataset([variable("c")], [tmp_path / "data"], format=data.Parquet([column]))
     assert samples_of(dataset) == [([hashed(column, text)],) for text in (b"", b"1" + b"0" * 15, b"", b"0.5")]
     dataset.set_format(data.Parquet([Column("d", "id", "c")]))
-    with pytest.raises(Error, match="found 0 columns named 'd'"):
+    with pytest.raises(Error, match="data: found 0 columns named 'd'"):
         samples_of(dataset)
 
 
@@ -304,3 +310,58 @@ def test_negatives_are_sampled_alike_in_each_pass(tmp_path):
     assert samples_of(dataset) == samples
     dataset.set_shuffle_seed(1)
     assert samples_of(dataset) != samples
+
+
+def test_a_script_may_end_while_python_is_being_read_from(tmp_path, processes):
+    pyarrow.parquet.write_table(pa.table({"n": np.arange(2_000_000)}), tmp_path / "data")
+    script = processes.script(f"""
+from oarlock import data, fluid
+datasets = [fluid.QueueDataset(), fluid.InMemoryDataset()]
+for dataset in datasets:
+    dataset.set_use_var([fluid.data("n", [-1, 1], "int64")])
+    dataset.set_format(data.Parquet([data.Column("n", "id")]))
+    dataset.set_filelist([{str(tmp_path / "data")!r}])
+batches = iter(fluid.io.DataLoader.from_dataset(datasets[0], fluid.CPUPlace()))
+next(batches)
+datasets[1].preload_into_memory()
+""")
+    assert processes.run([sys.executable, script]).output == ""
+
+
+def test_the_example_in_the_manual(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "clicks.csv.gz", gzip.compress(b"site,device,price,click\na,b,0,1\n"))
+    exec((ROOT / "docs" / "data.md").read_text().split("```python")[1].split("```")[0])
+    assert capsys.readouterr().out == "step 1  price: [0.]\n"
+
+
+def test_the_benchmark_runs(processes):
+    process = processes.run([sys.executable, ROOT / "benchmarks" / "parsing.py", "--rows=500", "--rounds=1"])
+    assert "Oarlock / pyarrow" in process.output
+
+
+def test_real_criteo_rows_read_alike_in_each_of_their_forms(shared):
+    columns = [Column("label", "label")]
+    columns += [Column(f"I{i}", "bucket", "ids") for i in range(1, 14)]
+    columns += [Column(f"C{i}", "category", "ids") for i in range(1, 27)]
+    spark = [
+        dataclasses.replace(column, name=f"_{i}", salt=column.salt if i > 1 else None)
+        for i, column in enumerate(columns, 1)
+    ]
+    variables = [variable("label", width=1), variable("ids", width=39)]
+
+    def rows(files, format):
+        samples = samples_of(make_dataset(variables, files, format=format, batch_size=1000))
+        return {(*label, *ids) for label, ids in samples}
+
+    everything = rows(sorted(shared.glob("data/criteo/*/*.gz")), data.Delimited(columns))
+    assert len(everything) > 150_000
+    for name, format in {
+        "header-floats.csv": data.Delimited(columns, delimiter=",", header=True),
+        "id-header-crlf.csv": data.Delimited(columns, delimiter=",", header=True),
+        "spark-header.csv": data.Delimited(spark, delimiter=",", header=True),
+        "ragged.tsv": data.Delimited(columns, ragged=True),
+        "spark-strings.snappy.parquet": data.Parquet(columns),
+    }.items():
+        found = rows([shared / "data" / "as-found" / name], format)
+        assert len(found) >= 200 and found <= everything, name

@@ -190,6 +190,7 @@ class DatasetBase:
             return json.dumps(positions.position(self._passes, _place(client), files, done))
 
         data = self._open_pass(threads, start)
+        stop = weakref.finalize(self, data.stop)  # Also at exit, while its threads can still call Python.
         try:
             if train:
                 self._unfinished = data
@@ -197,7 +198,7 @@ class DatasetBase:
                     self._resumption = None
             yield data
         finally:
-            data.stop()
+            stop()
         if train:
             self._unfinished = None
             self._passes += 1
