@@ -1,1 +1,10 @@
 oarlock_library(oarlock_distributed oarlock_framework oarlock_io PkgConfig::grpc)
+oarlock_protobuf(oarlock_distributed messages)
+set_source_files_properties(cluster_ops.cc gradients.cc PROPERTIES COMPILE_OPTIONS "${OARLOCK_KERNEL_FLAGS}")
+
+add_executable(trainer trainer_main.cc)
+oarlock_link(trainer)
+target_link_libraries(trainer PRIVATE gflags)
+if(SKBUILD)
+  install(TARGETS trainer RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()

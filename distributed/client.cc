@@ -1,0 +1,327 @@
+#include "distributed/client.h"
+
+#include "distributed/gradients.h"
+#include "distributed/mirrors.h"
+#include "distributed/remote_state.h"
+#include "distributed/session.h"
+
+namespace oarlock {
+namespace {
+
+// A lane that one thread at a time steps on.
+struct StepLane {
+  explicit StepLane(Session& session) : lane(session) {}
+
+  std::mutex mutex;
+  Lane lane;
+  int64_t pushes = 0;
+};
+
+struct Replica : StepLane {
+  using StepLane::StepLane;
+
+  int64_t generation = 0;  // Of its last pull.
+  // A data-parallel replica other than the first pulls but never pushes, so nobody must wait for it.
+  bool pushed_last_step = false;
+  std::string position;
+};
+
+}  // namespace
+
+class Client::State : public StateHolder {
+ public:
+  explicit State(ClientOptions options) : session(std::move(options)), pool_(session), together_(session) {}
+
+  Session session;
+  bool rejoined = false;
+
+  const Job& job() const {
+    require(job_ != nullptr, "this trainer has not started: run the startup program first");
+    return *job_;
+  }
+
+  void start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope) {
+    require(geo_steps > 0, "geo mode needs at least one step between exchanges, not {}", geo_steps);
+    auto job = std::make_unique<Job>(partition(main, startup, mode, session.servers()));
+    Request request;
+    wire::Start& start = *request.header.mutable_start();
+    start.set_digest(job->digest());
+    if (session.options().rank == 0) {
+      start.set_mode(static_cast<int>(mode));
+      start.set_main_program(serialize(main));
+      start.set_startup_program(serialize(startup));
+      start.set_seed(scope.progress().seed);
+      start.set_max_staleness(session.options().settings.max_staleness);
+    }
+    request.header.mutable_mirrored();
+    session.join();
+    const std::vector<Reply> replies = pool_.borrow()->broadcast(request);
+    if (!job_) job_ = std::move(job);
+    mirrors_ = std::make_unique<Mirrors>(*job_, session.options().trainers, scope);
+    geo_steps_ = geo_steps;
+    rejoined = replies.front().header.rejoined();
+    receive_mirrors(replies);
+  }
+
+  void pull(int number, std::span<const Lookup> lookups, bool training) {
+    session.check();
+    if (job().mode == Mode::kGeo) return;
+    Replica& replica = replica_of(number);
+    const std::lock_guard lock(replica.mutex);
+    const bool will_push = training && (std::exchange(replica.pushed_last_step, false) || number == 0);
+    replica.generation = pull_on(replica.lane, lookups, will_push);
+  }
+
+  void push(int number, std::span<Variable* const> values) {
+    session.check();
+    Replica& replica = replica_of(number);
+    if (job().mode == Mode::kGeo) {
+      const std::lock_guard lock(together_.mutex);
+      geo_position_ = {number, std::exchange(replica.position, {})};
+      if (++untraded_steps_ >= geo_steps_) trade();
+      return;
+    }
+    std::vector<Request> requests = cut_push(job(), values);
+    StepLane& lane = is_lockstep(job().mode) ? together_ : replica;
+    const std::lock_guard lock(lane.mutex);
+    replica.pushed_last_step = true;
+    push_on(lane, std::move(requests), replica.generation, number, std::exchange(replica.position, {}));
+  }
+
+  void set_position(int number, std::string position) { replica_of(number).position = std::move(position); }
+
+  Gathered gather(const std::string& tag, std::vector<Request> requests) {
+    session.join();
+    const std::lock_guard lock(together_.mutex);
+    trade();
+    for (Request& request : requests) request.header.mutable_gather()->set_tag(tag);
+    ask_for_mirrors(requests);
+    std::vector<Reply> replies = together_.lane.exchange(std::move(requests));
+    receive_mirrors(replies);
+    Gathered gathered(static_cast<size_t>(session.options().trainers));
+    for (Reply& reply : replies) {
+      for (wire::Parcel& parcel : *reply.header.mutable_parcels()) {
+        gathered.at(static_cast<size_t>(parcel.trainer())) = std::move(*parcel.mutable_value());
+      }
+    }
+    return gathered;
+  }
+
+  // Sends what geo mode has kept back, and brings the copies up to date.
+  void catch_up() {
+    session.check();
+    const std::lock_guard lock(together_.mutex);
+    trade();
+    pull_on(together_.lane, {}, false);
+  }
+
+  Positions positions() {
+    session.join();
+    Request request;
+    request.header.mutable_positions();
+    return earliest_positions(pool_.borrow()->broadcast(request));
+  }
+
+  Positions cut_positions() const {
+    const std::lock_guard lock(mutex_);
+    return cut_positions_;
+  }
+
+  void finish() {
+    if (finished_) return;
+    session.join();
+    const std::lock_guard lock(together_.mutex);
+    trade();
+    together_.lane.settle();
+    for (const auto& [number, replica] : replicas_) {
+      // A thread that is still stepping gets an error at its next call.
+      if (const std::unique_lock idle(replica->mutex, std::try_to_lock); idle) replica->lane.settle();
+    }
+    Request request;
+    request.header.mutable_finish();
+    session.expect_ending();
+    together_.lane.broadcast(request);
+    finished_ = true;
+    session.leave();
+  }
+
+  bool holds(const std::string& name) const override {
+    const JobVariable* variable = job().find(name);
+    return variable != nullptr && variable->is_held();
+  }
+
+  std::unique_ptr<Snapshot> snapshot(const Names& names, SnapshotKind kind) override {
+    if (job().mode == Mode::kGeo) catch_up();
+    std::vector<Reply> replies;
+    std::unique_ptr<Snapshot> snapshot = snapshot_servers(job(), pool_.borrow(), names, kind, replies);
+    const std::lock_guard lock(mutex_);
+    cut_positions_ = earliest_positions(replies);
+    return snapshot;
+  }
+
+  std::unique_ptr<Restore> restore(const std::vector<StateEntry>& entries) override {
+    if (job().mode == Mode::kGeo) catch_up();
+    return restore_servers(job(), pool_.borrow(), entries, [this] { pull_on(*pool_.borrow(), {}, false); });
+  }
+
+ private:
+  Replica& replica_of(int number) {
+    const std::lock_guard lock(mutex_);
+    std::unique_ptr<Replica>& replica = replicas_[number];
+    if (!replica) replica = std::make_unique<Replica>(session);
+    return *replica;
+  }
+
+  void ask_for_mirrors(std::vector<Request>& requests) {
+    for (int server = 0; mirrors_ && server < session.servers(); ++server) mirrors_->ask(server, requests[server]);
+  }
+
+  void receive_mirrors(const std::vector<Reply>& replies) {
+    for (int server = 0; mirrors_ && server < session.servers(); ++server) {
+      BytesReader reader(replies[server].payload);
+      mirrors_->receive(server, replies[server], reader);
+    }
+  }
+
+  // Returns the generation of the oldest thing that it got.
+  int64_t pull_on(Lane& lane, std::span<const Lookup> lookups, bool will_push) {
+    const int servers = session.servers();
+    std::vector<Request> requests(servers);
+    std::vector<Routes> routes;
+    for (Request& request : requests) request.header.mutable_pull()->set_training(will_push);
+    for (const Lookup& lookup : lookups) {
+      const JobVariable& table = job().variables.at(static_cast<size_t>(lookup.table));
+      const Routes& own = routes.emplace_back(table.layout, table.meta.dim(0), servers, lookup.ids, table.name);
+      for (int server = 0; server < servers; ++server) {
+        const std::vector<int64_t>& rows = own.by_server[server].rows;
+        if (rows.empty()) continue;
+        requests[server].header.mutable_pull()->add_tables(lookup.table);
+        requests[server].header.mutable_pull()->add_counts(std::ssize(rows));
+        requests[server].payload.append_copy(std::as_bytes(std::span(rows)));
+      }
+    }
+    ask_for_mirrors(requests);
+    const std::vector<Reply> replies = lane.exchange(std::move(requests));
+    int64_t generation = std::numeric_limits<int64_t>::max();
+    for (int server = 0; server < servers; ++server) {
+      BytesReader reader(replies[server].payload);
+      for (size_t i = 0; i < lookups.size(); ++i) {
+        const size_t row_bytes = job().variables[lookups[i].table].layout.row_bytes();
+        for (const int32_t place : routes[i].by_server[server].places) {
+          reader.read(lookups[i].rows + place * row_bytes, row_bytes);
+        }
+      }
+      mirrors_->receive(server, replies[server], reader);
+      generation = std::min(generation, replies[server].header.stamp().generation());
+    }
+    return generation;
+  }
+
+  void push_on(StepLane& lane, std::vector<Request> requests, int64_t generation, int replica,
+               const std::string& position) {
+    ++lane.pushes;
+    for (Request& request : requests) {
+      wire::Push& push = *request.header.mutable_push();
+      push.set_number(lane.pushes);
+      push.set_generation(generation);
+      push.set_replica(replica);
+      push.set_position(position);
+    }
+    // An async step takes fresher ones with its next pull.
+    if (job().mode != Mode::kAsync) ask_for_mirrors(requests);
+    std::vector<Reply> replies;
+    try {
+      replies = lane.lane.exchange(std::move(requests));
+    } catch (const PeerError& error) {
+      session.abort(error.what());  // Other servers may have applied it.
+    }
+    receive_mirrors(replies);
+  }
+
+  // Needs the lock of `together_`.
+  void trade() {
+    if (untraded_steps_ == 0) return;
+    untraded_steps_ = 0;
+    const int64_t generation = mirrors_->generation();
+    push_on(together_, cut_push(job(), mirrors_->take_differences()), generation, geo_position_.first,
+            geo_position_.second);
+  }
+
+  LanePool pool_;
+  StepLane together_;  // For whatever the trainers do together, so that every server sees it in one order.
+  std::unique_ptr<Job> job_;
+  std::unique_ptr<Mirrors> mirrors_;
+  int64_t geo_steps_ = 0;
+  int64_t untraded_steps_ = 0;
+  std::pair<int, std::string> geo_position_;
+  bool finished_ = false;
+  mutable std::mutex mutex_;
+  std::map<int, std::unique_ptr<Replica>> replicas_;
+  Positions cut_positions_;
+};
+
+Client::Client(ClientOptions options) : state_(std::make_unique<State>(std::move(options))) {}
+
+Client::~Client() {
+  // A forked child has none of the threads, and must not touch the connections.
+  if (is_forked()) std::ignore = state_.release();
+}
+
+void Client::join() { state_->session.join(); }
+void Client::start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope) {
+  state_->start(main, startup, mode, geo_steps, scope);
+}
+const Job& Client::job() const { return state_->job(); }
+bool Client::rejoined() const { return state_->rejoined; }
+int Client::rank() const { return state_->session.options().rank; }
+int Client::trainers() const { return state_->session.options().trainers; }
+bool Client::in_lockstep() const { return is_lockstep(job().mode); }
+void Client::pull(int replica, std::span<const Lookup> lookups, bool training) {
+  state_->pull(replica, lookups, training);
+}
+void Client::push(int replica, std::span<Variable* const> values) { state_->push(replica, values); }
+void Client::set_position(int replica, std::string position) { state_->set_position(replica, std::move(position)); }
+
+void Client::end_pass() {
+  if (in_lockstep()) {
+    state_->gather("", std::vector<Request>(state_->session.servers()));
+  } else {
+    state_->catch_up();
+  }
+}
+
+TableClient::Gathered Client::all_gather(const std::string& tag, const std::string& value) {
+  require(!tag.empty(), "a collective call needs a tag");
+  require(value.size() <= kMostGatheredBytes, "{} sends more than {} MiB", tag, kMostGatheredBytes >> 20);
+  std::vector<Request> requests(state_->session.servers());
+  wire::Parcel& parcel = *requests.front().header.mutable_gather()->add_parcels();
+  parcel.set_trainer(-1);
+  parcel.set_value(value);
+  return state_->gather(tag, std::move(requests));
+}
+
+TableClient::Gathered Client::all_to_all(const std::string& tag, const std::vector<std::string>& value_for_each) {
+  require(!tag.empty(), "a collective call needs a tag");
+  require(std::ssize(value_for_each) == trainers(), "{} needs a value for each of {} trainers", tag, trainers());
+  std::vector<Request> requests(state_->session.servers());
+  size_t size = 0;
+  for (int trainer = 0; trainer < trainers(); ++trainer) {
+    size += value_for_each[trainer].size();
+    require(size <= kMostGatheredBytes, "{} sends more than {} MiB", tag, kMostGatheredBytes >> 20);
+    wire::Parcel& parcel = *requests[trainer % requests.size()].header.mutable_gather()->add_parcels();
+    parcel.set_trainer(trainer);
+    parcel.set_value(value_for_each[trainer]);
+  }
+  return state_->gather(tag, std::move(requests));
+}
+
+StateHolder& Client::holder() { return *state_; }
+Positions Client::positions() { return state_->positions(); }
+Positions Client::cut_positions() const { return state_->cut_positions(); }
+void Client::finish() { state_->finish(); }
+void Client::leave(const std::string& reason) {
+  if (!is_forked()) state_->session.leave(reason);
+}
+bool Client::is_forked() const { return state_->session.is_forked(); }
+
+}  // namespace oarlock

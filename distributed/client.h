@@ -1,0 +1,58 @@
+// A trainer's side of a job.
+#pragma once
+
+#include <map>
+
+#include "distributed/client_options.h"
+#include "distributed/job.h"
+#include "framework/scope.h"
+#include "framework/state.h"
+#include "framework/table_client.h"
+
+namespace oarlock {
+
+// What the last applied push of each thread carried: by rank, then by replica.
+using Positions = std::map<int, std::map<int, std::string>>;
+
+// Begins to join the job when it is made. Thread-safe, except that `start` and `finish` must be called between steps.
+class Client : public TableClient {
+ public:
+  explicit Client(ClientOptions options);
+  ~Client() override;
+
+  // Waits for the servers. Every other call does so too.
+  void join();
+  // Defines the job, or checks that it is the one defined, and fills the scope with what the trainer reads whole. The
+  // scope must outlive the training. In geo mode, changes are traded every `geo_steps` steps.
+  void start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope);
+  const Job& job() const;
+  // True if this process took the place of a lost trainer in a running job.
+  bool rejoined() const;
+
+  int rank() const override;
+  int trainers() const override;
+  bool in_lockstep() const override;
+  void pull(int replica, std::span<const Lookup> lookups, bool training) override;
+  void push(int replica, std::span<Variable* const> values) override;
+  void set_position(int replica, std::string position) override;
+  void end_pass() override;
+  Gathered all_gather(const std::string& tag, const std::string& value) override;
+  Gathered all_to_all(const std::string& tag, const std::vector<std::string>& value_for_each) override;
+
+  // What the servers hold. Its snapshots and restores must not outlive the client.
+  StateHolder& holder();
+  Positions positions();
+  Positions cut_positions() const;  // As of this client's latest snapshot.
+
+  // Tells the servers that this trainer is done. Does nothing the second time.
+  void finish();
+  // Tells them that it has failed: `reason` follows its name, as in "exited with status 1".
+  void leave(const std::string& reason);
+  bool is_forked() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace oarlock

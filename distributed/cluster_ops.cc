@@ -1,0 +1,130 @@
+// The ops by which a trainer's plan reaches the servers. They appear in no program that a user sees or saves.
+#include "framework/op.h"
+#include "framework/table_client.h"
+
+namespace oarlock {
+namespace {
+
+TableClient& client_of(const Context& context) {
+  require(context.client != nullptr, "the op needs parameter servers, and this run has none");
+  return *context.client;
+}
+
+// For each table, `Distinct` lists the batch's ids and `Rows` holds a row of zeros and then theirs. `Places` are the
+// `Ids` as row numbers in it, with padding at the zeros.
+struct Pull {
+  static constexpr auto schema =
+      "pull(Ids: int64[], ids_table: ints, paddings: longs, tables: ints, widths: longs, dtypes: ints, training: bool)"
+      " -> Places[], Distinct[], Rows[]";
+  static constexpr OpTraits traits{.host = true, .effects = true};
+
+  static std::vector<Meta> infer(MetaList ids, const Ints& ids_table, const Ints& paddings, const Ints& tables,
+                                 const Ints& widths, const Ints& dtypes) {
+    require(ids_table.size() == ids.size() && paddings.size() == ids.size() && widths.size() == tables.size() &&
+                dtypes.size() == tables.size(),
+            "the attributes need one value for each input or table");
+    std::vector<Meta> outputs;
+    for (const Meta* meta : ids) outputs.push_back(*meta);
+    outputs.insert(outputs.end(), tables.size(), Meta{DType::kInt64, {kUnknown}});
+    for (size_t i = 0; i < tables.size(); ++i) outputs.push_back({dtype_from_code(dtypes[i]), {kUnknown, widths[i]}});
+    return outputs;
+  }
+
+  template <class Device, class T>
+  static void run(Device& device, Context& context, InList<int64_t> ids, const Ints& ids_table, const Ints& paddings,
+                  const Ints& tables, const Ints& widths, const Ints& dtypes, bool training, OutList<int64_t> places,
+                  VariableList distinct, VariableList rows) {
+    std::vector<TableClient::Lookup> lookups;
+    for (size_t table = 0; table < tables.size(); ++table) {
+      const auto for_each_input = [&](const auto& visit) {
+        for (size_t i = 0; i < ids.size(); ++i) {
+          if (ids_table[i] == static_cast<int64_t>(table)) visit(ids[i].span(), i);
+        }
+      };
+      int64_t count = 0;
+      for_each_input([&](std::span<const int64_t> some, size_t) { count += std::ssize(some); });
+      Tensor& all = context.scratch[0].dense();
+      all.reset(DType::kInt64, {count});
+      int64_t* end = all.mutable_data<int64_t>();
+      for_each_input([&](std::span<const int64_t> some, size_t) { end = std::ranges::copy(some, end).out; });
+
+      const auto groups = device.group({all.data<int64_t>(), static_cast<size_t>(count)});
+      const int32_t* place = groups.place.data();
+      for_each_input([&](std::span<const int64_t> some, size_t i) {
+        const bool pads = paddings[i] != -1;
+        int64_t* out = places[i].data();
+        for (const int64_t id : some) {
+          *out++ = pads && id == paddings[i] ? 0 : *place + 1;
+          ++place;
+        }
+      });
+
+      Tensor& kept = distinct[table]->dense();
+      kept.reset(DType::kInt64, {std::ssize(groups.distinct)});
+      std::ranges::copy(groups.distinct, kept.mutable_data<int64_t>());
+      Tensor& pulled = rows[table]->dense();
+      pulled.reset(dtype_from_code(dtypes[table]), {kept.count() + 1, widths[table]});
+      const size_t row_bytes = static_cast<size_t>(widths[table]) * size_of(pulled.dtype());
+      std::byte* first = std::fill_n(pulled.mutable_bytes().data(), row_bytes, std::byte{0});
+      lookups.push_back({static_cast<int>(tables[table]), {kept.data<int64_t>(), groups.distinct.size()}, first});
+    }
+    client_of(context).pull(context.replica, lookups, training);
+  }
+};
+OARLOCK_REGISTER_OP(Pull, int64_t);
+
+// Turns a gradient of pulled rows into one of the table, with each id once.
+struct RowsById {
+  static constexpr auto schema = "rows_by_id(X: T, Distinct: int64, height: long) -> Out";
+  static constexpr OpTraits traits{.host = true};
+
+  static Meta infer(const Meta& x, const Meta& /*distinct*/, int64_t height) {
+    require(x.kind == VarKind::kRows && x.rank() == 2, "X is {}, but must be sparse rows of a matrix", x);
+    return x.with_shape({height, x.dim(1)});
+  }
+
+  template <class Device, class T>
+  static void run(Device& /*device*/, Context& context, const Variable& x, In<int64_t> distinct, int64_t height,
+                  Variable& out) {
+    Tensor& numbering = context.scratch[0].dense();
+    numbering.reset(DType::kInt64, {distinct.size() + 1});
+    int64_t* row_of = numbering.mutable_data<int64_t>();
+    std::fill_n(row_of, numbering.count(), -1);
+    int64_t count = 0;
+    for (const int64_t place : x.ids()) {
+      require(place >= 0 && place <= distinct.size(), "row {} was not pulled", place);
+      if (place > 0 && row_of[place] < 0) row_of[place] = count++;
+    }
+    const int64_t width = x.meta().dim(1);
+    out.reset_rows(x.meta().with_shape({height, width}), count);
+    int64_t* ids = out.mutable_ids().data();
+    T* sums = out.tensor().mutable_data<T>();
+    std::fill_n(sums, count * width, T{0});
+    const T* row = x.tensor().data<T>();
+    for (const int64_t place : x.ids()) {
+      if (place > 0) {
+        ids[row_of[place]] = distinct[place - 1];
+        T* sum = sums + row_of[place] * width;
+        for (int64_t j = 0; j < width; ++j) sum[j] += row[j];
+      }
+      row += width;
+    }
+  }
+};
+OARLOCK_REGISTER_OP(RowsById, float, double);
+
+struct Push {
+  static constexpr auto schema = "push(X: any[]) ->";
+  static constexpr OpTraits traits{.host = true, .effects = true};
+
+  static void infer() {}
+
+  template <class Device, class T>
+  static void run(Device& /*device*/, Context& context, VariableList values) {
+    client_of(context).push(context.replica, values);
+  }
+};
+OARLOCK_REGISTER_OP(Push, float);
+
+}  // namespace
+}  // namespace oarlock

@@ -1,0 +1,19 @@
+// Gives a server's parts of a job's variables their first values, the same on any number of servers.
+#pragma once
+
+#include "distributed/job.h"
+#include "framework/scope.h"
+
+namespace oarlock {
+
+// Each part is what running the startup program in this scope would have given. A large variable with an ordinary
+// initializer is never made whole.
+void make_first_values(const Job& job, int server, const Program& startup, Scope& scope);
+
+// Overwrites them from a saved folder, or from the newest whole checkpoint of a root.
+void load_first_values(const Job& job, int server, const std::string& folder, Scope& scope);
+
+// Throws if that load would find nothing, so that a server can say so before any trainer comes.
+void check_loadable(const std::string& folder);
+
+}  // namespace oarlock

@@ -1,0 +1,154 @@
+#include "distributed/gradients.h"
+
+#include <cmath>
+
+namespace oarlock {
+namespace {
+
+template <class T>
+bool all_finite(const Tensor& tensor) {
+  const T* values = tensor.data<T>();
+  int bad = 0;
+  for (int64_t i = 0; i < tensor.count(); ++i) bad |= !(std::abs(values[i]) <= std::numeric_limits<T>::max());
+  return bad == 0;
+}
+
+void check_value(const PushedValue& pushed, const Variable& value) {
+  const Meta& meta = value.meta();
+  require(meta.kind == pushed.meta.kind && meta.dtype == pushed.meta.dtype && meta.shape == pushed.meta.shape,
+          "{} is {}, but the servers expect {}", pushed.name, meta, pushed.meta);
+  const bool finite = meta.dtype == DType::kFloat32   ? all_finite<float>(value.tensor())
+                      : meta.dtype == DType::kFloat64 ? all_finite<double>(value.tensor())
+                                                      : true;
+  require(finite, "{} holds NaN or infinity, so the step was not sent to the servers", pushed.name);
+}
+
+void cut_rows(const PushedValue& pushed, const Variable& value, std::vector<Request>& requests) {
+  const auto servers = static_cast<int>(requests.size());
+  const Routes routes(pushed.layout, pushed.meta.dim(0), servers, value.ids(), pushed.name);
+  const size_t row_bytes = pushed.layout.row_bytes();
+  const std::byte* rows = value.tensor().bytes().data();
+  for (int server = 0; server < servers; ++server) {
+    if (!pushed.layout.is_on(server)) continue;
+    const Routes::Route& route = routes.by_server[server];
+    Request& request = requests[server];
+    request.header.mutable_push()->add_row_counts(std::ssize(route.rows));
+    request.payload.append_copy(std::as_bytes(std::span(route.rows)));
+    std::byte* out = request.payload.allocate(route.places.size() * row_bytes);
+    for (const int32_t place : route.places) out = std::copy_n(rows + place * row_bytes, row_bytes, out);
+  }
+}
+
+template <class T>
+void add_from(BytesReader& reader, T* sums, int64_t count) {
+  std::array<T, 2048> part;  // Stays in the first-level cache.
+  for (int64_t first = 0; first < count; first += std::ssize(part)) {
+    const int64_t length = std::min(count - first, std::ssize(part));
+    reader.read(part.data(), static_cast<size_t>(length) * sizeof(T));
+    for (int64_t i = 0; i < length; ++i) sums[first + i] += part[i];
+  }
+}
+
+template <class T>
+void average(Tensor& tensor, std::span<BytesReader> addends, size_t trainers) {
+  T* values = tensor.mutable_data<T>();
+  const int64_t count = tensor.count();
+  for (BytesReader& reader : addends) add_from(reader, values, count);
+  const T share = T{1} / static_cast<T>(trainers);
+  for (int64_t i = 0; i < count; ++i) values[i] *= share;
+}
+
+}  // namespace
+
+Routes::Routes(const Layout& layout, int64_t height, int servers, std::span<const int64_t> ids,
+               const std::string& table)
+    : by_server(servers) {
+  for (Route& route : by_server) {
+    route.places.reserve(ids.size());
+    route.rows.reserve(ids.size());
+  }
+  for (size_t i = 0; i < ids.size(); ++i) {
+    require(ids[i] >= 0 && ids[i] < height, "the id {} is outside {}, which has {} rows", ids[i], table, height);
+    const Layout::Place place = layout.place(ids[i]);
+    by_server[place.server].places.push_back(static_cast<int32_t>(i));
+    by_server[place.server].rows.push_back(place.row);
+  }
+}
+
+std::vector<Request> cut_push(const Job& job, std::span<Variable* const> values) {
+  require(values.size() == job.pushed.size(), "a push has {} values, but the servers expect {}", values.size(),
+          job.pushed.size());
+  std::vector<Request> requests(job.servers);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const PushedValue& pushed = job.pushed[i];
+    check_value(pushed, *values[i]);
+    if (pushed.meta.kind == VarKind::kRows) {
+      cut_rows(pushed, *values[i], requests);
+      continue;
+    }
+    for (int server = 0; server < job.servers; ++server) {
+      pushed.layout.cut(server, 0, values[i]->tensor().bytes(),
+                        [&](size_t, size_t size) { return requests[server].payload.allocate(size); });
+    }
+  }
+  return requests;
+}
+
+void check_push(const Job& job, int server, const Request& push) {
+  const auto& row_counts = push.header.push().row_counts();
+  auto count = row_counts.begin();
+  BytesReader reader(push.payload);
+  std::vector<int64_t> rows;
+  for (const PushedValue& pushed : job.pushed) {
+    if (!pushed.layout.is_on(server)) continue;
+    if (pushed.meta.kind != VarKind::kRows) {
+      reader.skip(pushed.layout.bytes_on(server));
+      continue;
+    }
+    require(count != row_counts.end(), "a push lacks the rows of {}", pushed.name);
+    reader.read(rows, *count++);
+    const int64_t height = pushed.layout.rows_on(server);
+    for (const int64_t row : rows) require(row >= 0 && row < height, "a push names a row that {} lacks", pushed.name);
+    require(rows.empty() || pushed.layout.row_bytes() <= reader.left(), "a message is shorter than it claims");
+    reader.skip(rows.size() * pushed.layout.row_bytes());
+  }
+  require(count == row_counts.end() && reader.left() == 0, "a push holds more than the job has");
+}
+
+void join_pushes(const Job& job, int server, std::span<const Request* const> pushes,
+                 std::span<Variable* const> values) {
+  std::vector<BytesReader> readers;
+  for (const Request* push : pushes) readers.emplace_back(push->payload);
+  auto value = values.begin();
+  int sparse = 0;
+  for (const PushedValue& pushed : job.pushed) {
+    if (!pushed.layout.is_on(server)) continue;
+    Variable& joined = **value++;
+    const Meta meta = pushed.layout.part_on(server, pushed.meta);
+    std::span<BytesReader> others;
+    if (meta.kind == VarKind::kRows) {
+      int64_t total = 0;
+      for (const Request* push : pushes) total += push->header.push().row_counts(sparse);
+      joined.reset_rows(meta, total);
+      const size_t row_bytes = pushed.layout.row_bytes();
+      for (size_t i = 0, first = 0; i < pushes.size(); ++i) {
+        const auto count = static_cast<size_t>(pushes[i]->header.push().row_counts(sparse));
+        readers[i].read(joined.mutable_ids().data() + first, count * sizeof(int64_t));
+        readers[i].read(joined.tensor().mutable_bytes().data() + first * row_bytes, count * row_bytes);
+        first += count;
+      }
+      ++sparse;
+    } else {
+      joined.dense().reset(meta);
+      readers.front().read(joined.tensor().mutable_bytes().data(), joined.tensor().byte_size());
+      others = std::span(readers).subspan(1);
+    }
+    if (!pushed.is_gradient) {
+      for (BytesReader& reader : others) reader.skip(joined.tensor().byte_size());
+    } else if (pushes.size() > 1) {
+      (meta.dtype == DType::kFloat64 ? average<double> : average<float>)(joined.tensor(), others, pushes.size());
+    }
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,183 @@
+#include "distributed/job.h"
+
+#include <set>
+
+#include "distributed/geo.h"
+#include "distributed/placement.h"
+#include "distributed/trainer_program.h"
+#include "framework/op_registry.h"
+#include "framework/random.h"
+
+namespace oarlock {
+namespace {
+
+using NameSet = std::set<std::string, std::less<>>;
+
+void insert(NameSet& set, const Names& names) { set.insert(names.begin(), names.end()); }
+
+bool any_in(const NameSet& set, const Names& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) { return set.contains(name); });
+}
+
+// Who reads and writes what.
+struct Usage {
+  NameSet trainer_reads;
+  NameSet trainer_writes;
+  NameSet update_reads;
+  NameSet update_writes;
+  NameSet gradients;
+  NameSet initialized;
+};
+
+Usage find_usage(const Block& main, const Block& update, const Block& startup, Mode mode) {
+  Usage usage;
+  for (const auto& op : main.ops) {
+    const Names inputs = op->input_names();
+    if (mode == Mode::kGeo || runs_on_trainer(*op)) insert(usage.trainer_reads, inputs);
+    if (mode != Mode::kGeo && is_update(*op)) continue;
+    insert(usage.trainer_writes, op->output_names());
+    if ((op->role() & role::kBackward) != 0 || any_in(usage.gradients, inputs)) {
+      insert(usage.gradients, op->output_names());
+    }
+  }
+  for (const auto& op : update.ops) {
+    insert(usage.update_reads, op->input_names());
+    insert(usage.update_writes, op->output_names());
+  }
+  for (const auto& op : startup.ops) insert(usage.initialized, op->output_names());
+  return usage;
+}
+
+Block update_of(const Block& main) {
+  Block update;
+  for (const auto& op : main.ops) {
+    if (!is_update(*op)) continue;
+    update.append(*op);
+    for (const Names& names : {op->input_names(), op->output_names()}) {
+      for (const std::string& name : names) update.declare(name) = main.var(name);
+    }
+  }
+  return update;
+}
+
+void list_variables(Job& job, const Block& main, const Usage& usage) {
+  const NameSet tables = tables_pulled_by_id(main);
+  for (const auto& var : main.vars()) {
+    const std::string& name = var->name;
+    if (!var->persistable || (var->meta.kind != VarKind::kTensor && var->meta.kind != VarKind::kResource)) continue;
+    const bool updated = usage.update_writes.contains(name);
+    if (!usage.initialized.contains(name)) {
+      require(!updated, "the startup program gives {} no first value, so the servers cannot make it", name);
+      continue;
+    }
+    JobVariable variable{.name = name, .meta = var->meta.without_lod()};
+    const bool written = usage.trainer_writes.contains(name);
+    if (updated) {
+      require(!written || job.mode == Mode::kGeo,
+              "{} is changed both by the optimizer, which runs on the servers, and by an op that runs on trainers",
+              name);
+      variable.mirror = usage.trainer_reads.contains(name) ? Mirror::kAfterUpdate : Mirror::kNever;
+    } else {
+      // Scripts set single numbers, such as a learning rate, in their own scope.
+      variable.mirror = written || var->meta.count() == 1 ? Mirror::kAtStart : Mirror::kAfterLoad;
+    }
+    variable.is_table = tables.contains(name) && variable.is_held();
+    if (variable.is_table && job.mode != Mode::kGeo) variable.mirror = Mirror::kNever;
+    require(variable.is_pulled() || var->meta.kind == VarKind::kTensor,
+            "{} is a hash table, which trainers can only look up on servers: not in geo mode, and not by ids that "
+            "come from such a lookup",
+            name);
+    job.variables.push_back(std::move(variable));
+  }
+}
+
+void list_pushed(Job& job, const Usage& usage) {
+  NameSet known;
+  for (const auto& op : job.update.ops) {
+    require(!get_op(op->type).traits.effects, "a server will not run the op {} as part of an update", op->type);
+    for (const std::string& name : op->input_names()) {
+      const JobVariable* variable = job.find(name);
+      if ((variable != nullptr && variable->is_held()) || !known.insert(name).second) continue;
+      VarDesc& var = job.update.var(name);
+      require(var.meta.count() != kUnknown, "the optimizer needs {}, whose shape {} is not fixed", name,
+              var.meta.shape);
+      const bool is_gradient = job.mode == Mode::kGeo || (usage.gradients.contains(name) && !var.persistable);
+      require(!is_gradient || var.meta.dtype == DType::kFloat32 || var.meta.dtype == DType::kFloat64,
+              "the gradient {} is {}; servers take float32 and float64", name, var.meta.dtype);
+      job.pushed.push_back({.name = name, .meta = var.meta.without_lod(), .is_gradient = is_gradient});
+      var.persistable = false;
+    }
+    insert(known, op->output_names());
+  }
+}
+
+}  // namespace
+
+Mode mode_from_name(std::string_view name) {
+  if (name == "sync") return Mode::kSync;
+  if (name == "half_async") return Mode::kHalfAsync;
+  if (name == "async") return Mode::kAsync;
+  if (name == "geo") return Mode::kGeo;
+  fail("there is no mode '{}'; there are sync, half_async, async and geo", name);
+}
+
+const JobVariable* Job::find(std::string_view name) const {
+  const auto found = std::ranges::find(variables, name, &JobVariable::name);
+  return found == variables.end() ? nullptr : &*found;
+}
+
+uint64_t Job::digest() const {
+  std::string text = fmt::format("{} {}", static_cast<int>(mode), servers);
+  for (const JobVariable& variable : variables) {
+    text +=
+        fmt::format(" {} {} {} {}", variable.name, variable.meta, static_cast<int>(variable.mirror), variable.is_table);
+  }
+  for (const PushedValue& value : pushed) {
+    text += fmt::format(" {} {} {}", value.name, value.meta, static_cast<int>(value.meta.kind));
+  }
+  Program ops;
+  for (const auto& op : update.ops) ops.main().append(*op).attributes.erase("op_callstack");
+  return hash_name(text + serialize(ops));
+}
+
+Job partition(const Program& main, const Program& startup, Mode mode, int servers) {
+  require(servers > 0, "a job needs at least one server");
+  Job job{.mode = mode, .servers = servers};
+  job.update = mode == Mode::kGeo ? geo_update(main.main()) : update_of(main.main());
+  require(!job.update.ops.empty(), "the program has no optimizer ops to put on servers; call minimize first");
+  const Usage usage = find_usage(main.main(), job.update, startup.main(), mode);
+  list_variables(job, main.main(), usage);
+  list_pushed(job, usage);
+  place(job);
+  return job;
+}
+
+Program server_program(const Job& job, int server) {
+  Program program;
+  Block& block = program.main();
+  for (const auto& var : job.update.vars()) {
+    VarDesc& part = block.declare(var->name) = *var;
+    part.need_check_feed = false;
+    if (part.meta.rank() > 0 && part.meta.count() != 1) part.meta.shape[0] = kUnknown;
+  }
+  for (size_t i = 0; i < job.update.ops.size(); ++i) {
+    if (job.update_server[i] == server || job.update_server[i] == Job::kEveryServer) block.append(*job.update.ops[i]);
+  }
+  return program;
+}
+
+std::vector<bool> with_predecessors(const Block& block, std::vector<bool> wanted) {
+  NameSet read;
+  NameSet written;
+  for (size_t i = block.ops.size(); i-- > 0;) {
+    const Names inputs = block.ops[i]->input_names();
+    const Names outputs = block.ops[i]->output_names();
+    wanted[i] = wanted[i] || any_in(read, outputs) || any_in(written, outputs) || any_in(written, inputs);
+    if (!wanted[i]) continue;
+    insert(read, inputs);
+    insert(written, outputs);
+  }
+  return wanted;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,77 @@
+// The partitioning pass: what the servers hold and run, and what travels in a step. Trainers and servers each derive it
+// from the same two programs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "distributed/layout.h"
+#include "framework/program.h"
+
+namespace oarlock {
+
+enum class Mode : int {
+  kSync,       // One update a step, with the mean of the trainers' gradients.
+  kHalfAsync,  // Trainers step together, and each one's gradients make an update, in order of rank.
+  kAsync,      // Each push makes an update as it comes.
+  kGeo,        // Trainers train copies of their own, and now and then add their changes to the servers'.
+};
+
+Mode mode_from_name(std::string_view name);
+inline bool is_lockstep(Mode mode) { return mode == Mode::kSync || mode == Mode::kHalfAsync; }
+
+// When a trainer's scope takes a variable from the servers. Each occasion includes those before it.
+enum class Mirror : int {
+  kNever,
+  kAfterUpdate,
+  kAfterLoad,
+  kAtStart,  // From then on it is the trainer's own, like AUC counts.
+};
+
+struct JobVariable {
+  std::string name;
+  Meta meta;
+  Layout layout;
+  Mirror mirror = Mirror::kNever;
+  bool is_table = false;  // It is only ever looked up by id.
+
+  // Trainers hold none of it, and pull the rows of each batch.
+  bool is_pulled() const { return is_table && mirror == Mirror::kNever; }
+  bool is_held() const { return mirror != Mirror::kAtStart; }
+  bool travels(Mirror occasion) const { return mirror != Mirror::kNever && mirror <= occasion; }
+};
+
+// Something that trainers compute and an update needs.
+struct PushedValue {
+  std::string name;
+  Meta meta;
+  Layout layout;
+  bool is_gradient = false;  // Of anything else, such as a learning rate, a step takes the lowest rank's.
+};
+
+struct Job {
+  Mode mode = Mode::kSync;
+  int servers = 1;
+  std::vector<JobVariable> variables;
+  std::vector<PushedValue> pushed;
+  Block update;                    // Its variables are declared whole.
+  std::vector<int> update_server;  // For each of its ops: the one server that runs it, or kEveryServer.
+
+  static constexpr int kEveryServer = -1;
+  const JobVariable* find(std::string_view name) const;
+  // Equal for trainers that agree on all of the above.
+  uint64_t digest() const;
+};
+
+Job partition(const Program& main, const Program& startup, Mode mode, int servers);
+
+// The update as one server runs it, on its parts.
+Program server_program(const Job& job, int server);
+
+inline bool is_update(const OpDesc& op) { return (op.role() & (role::kOptimize | role::kSchedule)) != 0; }
+// Trainers run schedules too, so that a script can fetch the learning rate.
+inline bool runs_on_trainer(const OpDesc& op) { return (op.role() & role::kOptimize) == 0; }
+// The ops that `wanted` picks, and all that must run before them.
+std::vector<bool> with_predecessors(const Block& block, std::vector<bool> wanted);
+
+}  // namespace oarlock

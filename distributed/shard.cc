@@ -1,0 +1,169 @@
+#include "distributed/shard.h"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "distributed/first_values.h"
+#include "distributed/geo.h"
+#include "distributed/gradients.h"
+#include "distributed/transport.h"
+#include "framework/cpu.h"
+#include "io/scope_state.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kPrefetchAhead = 16;  // Rows.
+
+size_t memory_of_machine() {
+  size_t bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (size_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes;
+}
+
+void gather_rows(const Tensor& table, size_t row_bytes, std::span<const int64_t> rows, Bytes& payload) {
+  const std::byte* first = table.bytes().data();
+  std::byte* out = payload.allocate(rows.size() * row_bytes);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + kPrefetchAhead < rows.size()) {
+      Cpu::prefetch(first + rows[i + kPrefetchAhead] * row_bytes, static_cast<int64_t>(row_bytes));
+    }
+    out = std::copy_n(first + rows[i] * row_bytes, row_bytes, out);
+  }
+}
+
+}  // namespace
+
+Shard::Shard(const wire::Start& start, const Options& options) : server_(options.server) {
+  require(start.mode() >= 0 && start.mode() <= static_cast<int>(Mode::kGeo), "there is no mode {}", start.mode());
+  const Program startup = parse_program(start.startup_program());
+  job_ = partition(parse_program(start.main_program()), startup, static_cast<Mode>(start.mode()), options.servers);
+  const size_t limit = options.memory_limit != 0 ? options.memory_limit : memory_of_machine();
+  require(bytes() <= limit,
+          "server {}'s share of the model is {} MiB, but its memory limit is {} MiB; use more servers", server_,
+          bytes() >> 20, limit >> 20);
+
+  scope_.set_progress({.seed = start.seed()});
+  make_first_values(job_, server_, startup, scope_);
+  if (!options.load_from.empty()) load_first_values(job_, server_, options.load_from, scope_);
+
+  Names fed;
+  for (const PushedValue& value : job_.pushed) {
+    if (value.layout.is_on(server_)) fed.push_back(value.name);
+  }
+  runner_.emplace(compile(server_program(job_, server_), fed, {}), scope_, RunnerOptions{.threads = default_threads()});
+  for (size_t i = 0; i < fed.size(); ++i) feeds_.push_back(&runner_->feed(i));
+  for (const JobVariable& variable : job_.variables) {
+    if (variable.is_table && variable.mirror == Mirror::kAfterUpdate && variable.layout.is_on(server_)) {
+      changed_at_[variable.name].resize(static_cast<size_t>(variable.layout.rows_on(server_)));
+    }
+  }
+}
+
+const JobVariable& Shard::variable(int number) const {
+  require(number >= 0 && number < std::ssize(job_.variables), "the job has no variable number {}", number);
+  return job_.variables[number];
+}
+
+size_t Shard::bytes() const {
+  size_t total = 0;
+  for (const JobVariable& variable : job_.variables) total += variable.layout.bytes_on(server_);
+  return total;
+}
+
+void Shard::read_rows(const Request& pull, Reply& reply) {
+  scope_.require_whole();
+  const wire::Pull& wanted = pull.header.pull();
+  require(wanted.tables_size() == wanted.counts_size(), "a pull is malformed");
+  BytesReader reader(pull.payload);
+  for (int i = 0; i < wanted.tables_size(); ++i) {
+    const JobVariable& table = variable(wanted.tables(i));
+    require(table.is_table && table.layout.is_on(server_), "{} is not a table of this server", table.name);
+    reader.read(ids_, wanted.counts(i));
+    const size_t row_bytes = table.layout.row_bytes();
+    require(ids_.size() <= (kMostMessageBytes - reply.payload.size()) / std::max<size_t>(row_bytes, 1),
+            "a batch needs more than {} MiB of rows from one server", kMostMessageBytes >> 20);
+    const int64_t height = table.layout.rows_on(server_);
+    for (const int64_t row : ids_) require(row >= 0 && row < height, "a pull names a row that {} lacks", table.name);
+    gather_rows(scope_.var(table.name).tensor(), row_bytes, ids_, reply.payload);
+  }
+}
+
+void Shard::add_mirrors(const wire::Stamp& known, Reply& reply) {
+  const Mirror occasion = known.generation() == 0             ? Mirror::kAtStart
+                          : known.generation() != generation_ ? Mirror::kAfterLoad
+                          : known.version() != version_       ? Mirror::kAfterUpdate
+                                                              : Mirror::kNever;
+  reply.header.mutable_stamp()->set_version(version_);
+  reply.header.mutable_stamp()->set_generation(generation_);
+  reply.header.set_mirror(static_cast<int>(occasion));
+  if (occasion == Mirror::kAfterUpdate && changed_at_.empty()) {
+    if (!latest_mirrors_) latest_mirrors_ = mirrors(occasion, 0);
+    reply.payload.append(*latest_mirrors_);
+  } else {
+    reply.payload.append(mirrors(occasion, known.version()));
+  }
+}
+
+Bytes Shard::mirrors(Mirror occasion, int64_t since) {
+  Bytes bytes;
+  for (const JobVariable& variable : job_.variables) {
+    if (!variable.travels(occasion) || !variable.layout.is_read_from(server_)) continue;
+    const Tensor& part = scope_.var(variable.name).tensor();
+    if (!variable.is_table || occasion != Mirror::kAfterUpdate) {
+      bytes.append_copy(part.bytes());
+      continue;
+    }
+    const std::vector<int64_t>& versions = changed_at_.at(variable.name);
+    ids_.clear();
+    for (int64_t row = 0; row < std::ssize(versions); ++row) {
+      if (versions[row] > since) ids_.push_back(row);
+    }
+    *bytes.allocate<int64_t>(1) = std::ssize(ids_);
+    bytes.append_copy(std::as_bytes(std::span(ids_)));
+    gather_rows(part, variable.layout.row_bytes(), ids_, bytes);
+  }
+  return bytes;
+}
+
+void Shard::check(const Request& push) const { check_push(job_, server_, push); }
+
+void Shard::update(std::span<const Request* const> pushes) {
+  join_pushes(job_, server_, pushes, feeds_);
+  ++version_;
+  latest_mirrors_.reset();
+  loaded_.clear();
+  auto feed = feeds_.begin();
+  for (const PushedValue& value : job_.pushed) {
+    if (changed_at_.empty() || !value.layout.is_on(server_)) continue;
+    const Variable& difference = **feed++;
+    if (difference.kind() != VarKind::kRows) continue;
+    std::vector<int64_t>& versions = changed_at_.at(geo_parameter(value));
+    for (const int64_t row : difference.ids()) versions[row] = version_;
+  }
+  runner_->run();
+}
+
+std::unique_ptr<Snapshot> Shard::snapshot(const Names& names, SnapshotKind kind) {
+  scope_.require_whole();
+  return ScopeState(scope_).snapshot(names, kind);
+}
+
+std::unique_ptr<Restore> Shard::restore(const std::vector<StateEntry>& parts) {
+  return ScopeState(scope_).restore(parts);
+}
+
+bool Shard::count_load(const std::map<int, uint64_t>& digests) {
+  if (!digests.empty() && std::ranges::includes(loaded_, digests)) return false;
+  if (digests.empty()) loaded_.clear();
+  for (const auto& [variable, digest] : digests) loaded_[variable] = digest;
+  ++version_;
+  ++generation_;
+  latest_mirrors_.reset();
+  return true;
+}
+
+}  // namespace oarlock
