@@ -107,9 +107,9 @@ class Client::State : public StateHolder {
     return gathered;
   }
 
-  // Sends what geo mode has kept back, and brings the copies up to date.
   void catch_up() {
     session.check();
+    if (!job_) return;
     const std::lock_guard lock(together_.mutex);
     trade();
     pull_on(together_.lane, {}, false);
@@ -131,7 +131,6 @@ class Client::State : public StateHolder {
     if (finished_) return;
     session.join();
     const std::lock_guard lock(together_.mutex);
-    trade();
     together_.lane.settle();
     for (const auto& [number, replica] : replicas_) {
       // A thread that is still stepping gets an error at its next call.
@@ -318,6 +317,7 @@ TableClient::Gathered Client::all_to_all(const std::string& tag, const std::vect
 StateHolder& Client::holder() { return *state_; }
 Positions Client::positions() { return state_->positions(); }
 Positions Client::cut_positions() const { return state_->cut_positions(); }
+void Client::catch_up() { state_->catch_up(); }
 void Client::finish() { state_->finish(); }
 void Client::leave(const std::string& reason) {
   if (!is_forked()) state_->session.leave(reason);

@@ -44,7 +44,9 @@ class Client : public TableClient {
   Positions positions();
   Positions cut_positions() const;  // As of this client's latest snapshot.
 
-  // Tells the servers that this trainer is done. Does nothing the second time.
+  // Sends what geo mode has kept back, and brings the scope's copies up to date.
+  void catch_up();
+  // Tells the servers that this trainer is done. It does not touch the scope, and does nothing the second time.
   void finish();
   // Tells them that it has failed: `reason` follows its name, as in "exited with status 1".
   void leave(const std::string& reason);

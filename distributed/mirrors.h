@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
 #include "distributed/geo.h"
 #include "distributed/message.h"

@@ -12,4 +12,5 @@ NB_MODULE(_core, module) {
   bind_dataset(module);
   bind_file_systems(module);
   bind_saves(module);
+  bind_cluster(module);
 }

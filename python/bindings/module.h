@@ -15,6 +15,8 @@ void bind_scope(nb::module_& module);
 
 void bind_executor(nb::module_& module);
 
+void bind_cluster(nb::module_& module);
+
 void bind_state(nb::module_& module);
 
 void bind_dataset(nb::module_& parent);

@@ -32,5 +32,6 @@ ALIASES = {
     _TRANSPILER_FLEET: "oarlock.fleet",
     f"{_TRANSPILER_FLEET}.DistributeTranspilerConfig": "oarlock.fluid.transpiler:DistributeTranspilerConfig",
     f"{_TRANSPILER_FLEET}.StrategyFactory": "oarlock.fleet.strategy:StrategyFactory",
+    f"{_TRANSPILER_FLEET}.StrategyFactory": "oarlock.fleet:StrategyFactory",
     f"{_TRANSPILER_FLEET}.distributed_strategy": "oarlock.fleet.strategy",
 }

@@ -18,6 +18,7 @@ from oarlock.fluid import (
     param_attr,
     reader,
     regularizer,
+    transpiler,
     unique_name,
 )
 from oarlock.fluid.backward import gradients
@@ -41,3 +42,4 @@ from oarlock.fluid.input import data, embedding
 from oarlock.fluid.io import load, load_program_state, save, set_program_state
 from oarlock.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from oarlock.fluid.param_attr import ParamAttr
+from oarlock.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig

@@ -22,6 +22,9 @@ class Cluster(Protocol):
     def holder(self) -> Any:
         """The `_core.StateHolder` for the variables that the servers hold."""
 
+    def close(self) -> None:
+        """Tells the servers that this trainer is done. From then on every program runs locally."""
+
 
 current: Cluster | None = None  # The job that this process trains in. It also serves test programs built apart.
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Mapping
+from typing import Any
 
-from oarlock._core import LoDTensor, Scope, SelectedRows
+from oarlock import _core
+from oarlock._core import LoDTensor, SelectedRows
 from oarlock.errors import Error
 
 __all__ = [
@@ -22,6 +25,18 @@ __all__ = [
 
 Tensor = LoDTensor
 EnforceNotMet = Error
+
+
+class Scope(_core.Scope):
+    """The variables that outlive a step. A trainer's scope also reaches those that its servers hold."""
+
+    _remote: Mapping[str, Any] = {}
+
+    def var(self, name: str) -> Any:
+        return self._remote.get(name) or super().var(name)
+
+    def find_var(self, name: str) -> Any:
+        return self._remote.get(name) or super().find_var(name)
 
 
 class EOFException(Exception):

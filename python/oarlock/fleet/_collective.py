@@ -1,0 +1,33 @@
+"""What the trainers compute together."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from oarlock.errors import Error
+
+_REDUCTIONS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+def all_reduce(client: Any, name: str, value: Any, mode: str) -> np.ndarray:
+    """Folds in order of rank, so every trainer gets the same bits. Trainers that have finished are left out."""
+    if mode not in _REDUCTIONS:
+        raise ValueError(f"mode must be one of {', '.join(_REDUCTIONS)}, not {mode!r}")
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"{name} takes numbers, not {array.dtype}")
+    # Trainers that disagree on any of these are told so by the servers.
+    parts = client.all_gather(f"{name}({mode} of {array.dtype}{list(array.shape)})", array.tobytes())
+    arrays = [np.frombuffer(part, array.dtype) for part in parts if part is not None]
+    return _REDUCTIONS[mode].reduce(arrays, dtype=array.dtype).reshape(array.shape)
+
+
+def area_under_curve(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """From the counts of each label in buckets of rising score. 0.5 if a label never came."""
+    if positives.shape != negatives.shape:
+        raise Error(f"the positive and negative counts have the shapes {positives.shape} and {negatives.shape}")
+    positive, negative = positives.ravel().astype(float), negatives.ravel().astype(float)
+    pairs = positive.sum() * negative.sum()
+    return float(positive @ (np.cumsum(negative) - negative / 2) / pairs) if pairs else 0.5
