@@ -1,0 +1,264 @@
+// Seeded runs of whole jobs under network faults. OARLOCK_TEST_SEEDS sets how many.
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "distributed/message.h"
+#include "tests/distributed/simulated_cluster.h"
+
+namespace oarlock::simulation {
+namespace {
+
+using ::testing::Each;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+constexpr double kFaultRate = 0.15;
+constexpr std::array kSteps = {9, 6, 0};  // Of each trainer.
+
+uint64_t seeds() { return static_cast<uint64_t>(environment_number("OARLOCK_TEST_SEEDS", 200, 1, 1e9)); }
+
+// Saves every third step. Each of the first `crashes` lives ends when a random trainer dies at a random step, and the
+// next begins from the last save, on another number of servers.
+State train_in_lockstep(const Model& model, uint64_t seed, double fault_rate, int crashes) {
+  State saved;
+  int saved_step = 0;
+  for (int life = 0; saved_step < kSteps[0]; ++life) {
+    const Random random = Random{seed}.fork(life);
+    Cluster cluster(model, Mode::kSync, 1 + static_cast<int>(random.bits(0) % 3), 3, random.key, fault_rate);
+    const int first = saved_step;
+    const int stopped = cluster.run([&](Trainer& trainer) {
+      const int rank = trainer.client.rank();
+      if (rank == 0 && first > 0) trainer.begin_load(saved)->finish();
+      trainer.client.all_gather("restored", "");
+      for (int step = first; step < kSteps[0]; ++step) {
+        if (life < crashes && random.bits(1) % 27 == static_cast<uint64_t>(3 * step + rank)) return;
+        if (step < kSteps[rank]) trainer.step(step);
+        if (step % 3 != 2) continue;
+        trainer.client.all_gather("save", "");
+        if (rank != 0) continue;
+        saved = trainer.save();
+        saved_step = step + 1;
+      }
+      trainer.client.finish();
+    });
+    if (life >= crashes) {
+      EXPECT_EQ(stopped, 0);
+      if (stopped != 0) break;
+    }
+  }
+  return saved;
+}
+
+// What the counting model holds once each trainer has taken this many steps.
+State counted(const std::vector<int>& steps) {
+  State state{{"table", std::vector<float>(2 * Model::kRows)}};
+  for (int rank = 0; rank < std::ssize(steps); ++rank) {
+    for (int step = 0; step < steps[rank]; ++step) {
+      for (const int64_t id : Model::batch(rank, step)) state["table"][2 * id] = --state["table"][2 * id + 1];
+    }
+  }
+  state["weight"].assign(size_t{32} * 256, -static_cast<float>(std::reduce(steps.begin(), steps.end())));
+  return state;
+}
+
+std::vector<int> steps_at(const Positions& positions, int trainers) {
+  std::vector<int> steps(trainers);
+  for (const auto& [rank, threads] : positions) steps[rank] = std::stoi(threads.at(0));
+  return steps;
+}
+
+TEST(Simulation, SyncEndsWithTheBitsOfAnUnbrokenRun) {
+  const Model model(false);
+  const State unbroken = train_in_lockstep(model, 0, 0, 0);
+  ASSERT_THAT(unbroken.at("weight_moment"), Each(testing::Gt(0)));
+  for (uint64_t seed = 0; seed < seeds(); ++seed) {
+    ASSERT_TRUE(train_in_lockstep(model, seed, kFaultRate, 2) == unbroken) << "seed " << seed;
+  }
+}
+
+TEST(Simulation, AsyncAppliesEachGradientOnceAndEveryCutIsConsistent) {
+  const Model model(true);
+  int64_t faults = 0;
+  for (uint64_t seed = 0; seed < seeds() && !HasFailure(); ++seed) {
+    Cluster cluster(model, Mode::kAsync, 1 + static_cast<int>(seed % 3), 3, seed, kFaultRate,
+                    {.max_staleness = static_cast<int64_t>(seed % 4)});
+    const int stopped = cluster.run([&](Trainer& trainer) {
+      const int rank = trainer.client.rank();
+      for (int step = 0; step < kSteps[rank]; ++step) trainer.step(step);
+      for (int save = 0; save < 2 * rank; ++save) {
+        const State cut = trainer.save();
+        EXPECT_TRUE(cut == counted(steps_at(trainer.client.cut_positions(), 3))) << "seed " << seed;
+      }
+      trainer.client.all_gather("trained", "");
+      EXPECT_TRUE(trainer.save() == counted({kSteps.begin(), kSteps.end()})) << "seed " << seed;
+      trainer.client.finish();
+    });
+    EXPECT_EQ(stopped, 0) << "seed " << seed;
+    for (const auto& server : cluster.servers) server->run();
+    faults += cluster.networks.front().faults();
+  }
+  EXPECT_GT(faults, 0);
+}
+
+TEST(Simulation, GeoLosesNoChange) {
+  const Model model(true);
+  State expected = counted({10, 10});
+  for (auto& [name, values] : expected) std::ranges::for_each(values, [](float& value) { value /= 2; });
+  for (uint64_t seed = 0; seed < seeds() / 4 && !HasFailure(); ++seed) {
+    Cluster cluster(model, Mode::kGeo, 1 + static_cast<int>(seed % 3), 2, seed, kFaultRate);
+    const int stopped = cluster.run([&](Trainer& trainer) {
+      for (int step = 0; step < 10; ++step) trainer.step(step);
+      trainer.client.all_gather("trained", "");
+      EXPECT_TRUE(trainer.save() == expected) << "seed " << seed;
+      trainer.client.finish();
+    });
+    EXPECT_EQ(stopped, 0) << "seed " << seed;
+  }
+}
+
+TEST(Cluster, AReplacementCarriesOnFromTheLastAppliedPush) {
+  const Model model(true);
+  Cluster cluster(model, Mode::kAsync, 2, 2, 0, 0, {.replace_trainers = true});
+  const auto other = cluster.join(0);
+  const auto lost = cluster.join(1);
+  EXPECT_FALSE(lost->client.rejoined());
+  for (int step = 0; step < 3; ++step) lost->step(step);
+  const auto unfinished_save = lost->client.holder().snapshot({"table"}, SnapshotKind::kWhole);
+
+  const auto replacement = cluster.join(1, 1);
+  EXPECT_TRUE(replacement->client.rejoined());
+  EXPECT_THAT([&] { lost->step(3); }, ThrowsMessage<PeerError>(HasSubstr("replaced")));
+  for (int step = steps_at(replacement->client.positions(), 2)[1]; step < 5; ++step) replacement->step(step);
+  other->step(0);
+  EXPECT_TRUE(other->save() == counted({1, 5}));
+}
+
+// The payload of one step of the counting model, with no rows.
+void push_by_hand(Client& client) {
+  std::deque<Variable> values(client.job().pushed.size());
+  std::vector<Variable*> pointers;
+  for (const PushedValue& pushed : client.job().pushed) {
+    Variable& value = *pointers.emplace_back(&values[pointers.size()]);
+    pushed.meta.kind == VarKind::kRows ? value.reset_rows(pushed.meta, 0) : value.dense().reset(pushed.meta);
+    std::fill_n(value.tensor().mutable_data<float>(), value.tensor().count(), 1);
+  }
+  client.push(0, pointers);
+}
+
+TEST(Cluster, GradientsFromBeforeALoadAreDroppedUnlessItRepeatsTheLast) {
+  const Model model(true);
+  Cluster cluster(model, Mode::kAsync, 3, 2);
+  const auto loader = cluster.join(0);
+  const auto stepper = cluster.join(1);
+  const State loaded = counted({4});
+  stepper->client.pull(0, {}, true);
+  loader->begin_load(loaded)->finish();
+  push_by_hand(stepper->client);
+  EXPECT_TRUE(loader->save() == loaded);
+
+  stepper->client.pull(0, {}, true);
+  loader->begin_load(loaded)->finish();
+  push_by_hand(stepper->client);
+  EXPECT_THAT(loader->save().at("weight"), Each(-5));
+}
+
+TEST(Cluster, AfterALoadThatFailedServersRefuseUntilTheyAreLoadedAgain) {
+  const Model model(true);
+  Cluster cluster(model, Mode::kSync, 2, 1);
+  const auto trainer = cluster.join(0);
+  trainer->begin_load(counted({4}));
+  EXPECT_THROW(trainer->step(0), PeerError);
+  EXPECT_THROW(trainer->save(), PeerError);
+  trainer->begin_load(counted({4}))->finish();
+  trainer->step(4);
+  EXPECT_TRUE(trainer->save() == counted({5}));
+}
+
+TEST(Cluster, OthersWaitForAStepThatHasFallenTooFarBehind) {
+  const Model model(true);
+  Cluster cluster(model, Mode::kAsync, 2, 2, 0, 0, {.max_staleness = 3});
+  const auto slow = cluster.join(0);
+  const auto fast = cluster.join(1);
+  slow->client.pull(0, {}, true);
+  for (int step = 0; step < 3; ++step) fast->step(step);
+  auto fourth = std::async(std::launch::async, [&] { fast->step(3); });
+  EXPECT_EQ(fourth.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
+  EXPECT_THAT(slow->save().at("weight"), Each(-3));
+  push_by_hand(slow->client);
+  fourth.get();
+  EXPECT_THAT(slow->save().at("weight"), Each(-5));
+}
+
+// Keeps what a trainer sends, for a test to damage.
+class Recorder : public Service {
+ public:
+  explicit Recorder(std::shared_ptr<Service> server) : server_(std::move(server)) {}
+  void handle(const Bytes& request, Respond respond) noexcept override {
+    Request decoded;
+    decoded.payload = decode(request, decoded.header);
+    if (decoded.header.has_pull() || decoded.header.has_push()) steps.push_back(decoded);
+    server_->handle(request, std::move(respond));
+  }
+  std::vector<Request> steps;
+
+ private:
+  std::shared_ptr<Service> server_;
+};
+
+TEST(Cluster, MalformedMessagesAreRefusedAndChangeNothing) {
+  const Model model(true);
+  Cluster cluster(model, Mode::kAsync, 1, 1);
+  const auto recorder = std::make_shared<Recorder>(cluster.servers[0]);
+  Trainer trainer({0, 1, {"recorded"}, [&](int) { return connect_directly(recorder); }}, model, Mode::kAsync);
+  trainer.step(0);
+  ASSERT_EQ(recorder->steps.size(), 2U);
+
+  const auto expect_refusal = [&](const Bytes& message) {
+    wire::Reply reply;
+    cluster.servers[0]->handle(message, [&](const Bytes& bytes) { decode(bytes, reply); });
+    EXPECT_NE(reply.error(), "");
+  };
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    Bytes noise;
+    auto* bytes = noise.allocate<uint8_t>(seed % 60);
+    for (uint64_t i = 0; i < seed % 60; ++i) bytes[i] = i > 0 && i < 4 ? 0 : Random{seed}.bits(i) % (i == 0 ? 60 : 256);
+    expect_refusal(noise);
+  }
+  int64_t sequence = 0;
+  const auto expect_refused = [&](Request request, const std::function<void(Request&)>& damage) {
+    request.header.set_lane(9);
+    request.header.set_sequence(++sequence);
+    damage(request);
+    expect_refusal(encode(request.header, request.payload));
+  };
+  const auto point_outside = [](Request& request) {
+    BytesReader reader(request.payload);
+    reader.skip(sizeof(int64_t));
+    Bytes payload;
+    *payload.allocate<int64_t>(1) = Model::kRows;
+    payload.append(reader.rest());
+    request.payload = payload;
+  };
+  for (const Request& good : recorder->steps) {
+    expect_refused(good, point_outside);
+    expect_refused(good, [](Request& request) { request.payload = {}; });
+    expect_refused(good, [](Request& request) { request.header.set_trainer(7); });
+    expect_refused(good, [](Request& request) { request.header.set_lane(1 << 30); });
+    expect_refused(good, [](Request& request) { request.header.clear_body(); });
+    expect_refused(good, [](Request& request) { request.header.mutable_write(); });
+    expect_refused(good, [](Request& request) { request.header.mutable_read(); });
+    expect_refused(good, [](Request& request) { request.header.mutable_cut(); });
+  }
+  for (const int64_t count : {int64_t{-1}, int64_t{1} << 60}) {
+    expect_refused(recorder->steps[0], [&](Request& request) { request.header.mutable_pull()->set_counts(0, count); });
+    expect_refused(recorder->steps[1],
+                   [&](Request& request) { request.header.mutable_push()->set_row_counts(0, count); });
+  }
+  expect_refused(recorder->steps[0], [](Request& request) { request.header.mutable_pull()->set_tables(0, 99); });
+  trainer.step(1);
+  EXPECT_TRUE(trainer.save() == counted({2}));
+}
+
+}  // namespace
+}  // namespace oarlock::simulation
