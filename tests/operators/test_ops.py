@@ -18,6 +18,9 @@ OPS = [
 ]
 # Ops that have no single right value, or need a table or a cluster: the test that covers each, from tests/.
 ELSEWHERE = {
+    "pull": "distributed/test_training.py",
+    "push": "distributed/test_training.py",
+    "rows_by_id": "distributed/test_training.py",
     "uniform_random": "operators/test_random.py",
     "gaussian_random": "operators/test_random.py",
     "truncated_gaussian_random": "operators/test_random.py",
