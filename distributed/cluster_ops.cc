@@ -14,7 +14,7 @@ TableClient& client_of(const Context& context) {
 // `Ids` as row numbers in it, with padding at the zeros.
 struct Pull {
   static constexpr auto schema =
-      "pull(Ids: int64[], ids_table: ints, paddings: longs, tables: ints, widths: longs, dtypes: ints, training: bool)"
+      "pull(Ids: int64[]?, ids_table: ints, paddings: longs, tables: ints, widths: longs, dtypes: ints, training: bool)"
       " -> Places[], Distinct[], Rows[]";
   static constexpr OpTraits traits{.host = true, .effects = true};
 
@@ -114,7 +114,7 @@ struct RowsById {
 OARLOCK_REGISTER_OP(RowsById, float, double);
 
 struct Push {
-  static constexpr auto schema = "push(X: any[]) ->";
+  static constexpr auto schema = "push(X: any[]?) ->";
   static constexpr OpTraits traits{.host = true, .effects = true};
 
   static void infer() {}

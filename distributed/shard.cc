@@ -74,8 +74,13 @@ size_t Shard::bytes() const {
   return total;
 }
 
+void Shard::require_whole() const {
+  require(damaged_.empty(), "a load failed halfway; load {} again before training or saving",
+          damaged_.empty() ? "" : job_.variables[*damaged_.begin()].name);
+}
+
 void Shard::read_rows(const Request& pull, Reply& reply) {
-  scope_.require_whole();
+  require_whole();
   const wire::Pull& wanted = pull.header.pull();
   require(wanted.tables_size() == wanted.counts_size(), "a pull is malformed");
   BytesReader reader(pull.payload);
@@ -93,6 +98,7 @@ void Shard::read_rows(const Request& pull, Reply& reply) {
 }
 
 void Shard::add_mirrors(const wire::Stamp& known, Reply& reply) {
+  if (!damaged_.empty()) return;
   const Mirror occasion = known.generation() == 0             ? Mirror::kAtStart
                           : known.generation() != generation_ ? Mirror::kAfterLoad
                           : known.version() != version_       ? Mirror::kAfterUpdate
@@ -148,7 +154,7 @@ void Shard::update(std::span<const Request* const> pushes) {
 }
 
 std::unique_ptr<Snapshot> Shard::snapshot(const Names& names, SnapshotKind kind) {
-  scope_.require_whole();
+  require_whole();
   return ScopeState(scope_).snapshot(names, kind);
 }
 
@@ -157,13 +163,25 @@ std::unique_ptr<Restore> Shard::restore(const std::vector<StateEntry>& parts) {
 }
 
 bool Shard::count_load(const std::map<int, uint64_t>& digests) {
-  if (!digests.empty() && std::ranges::includes(loaded_, digests)) return false;
-  if (digests.empty()) loaded_.clear();
-  for (const auto& [variable, digest] : digests) loaded_[variable] = digest;
+  if (std::ranges::includes(loaded_, digests)) return false;
+  for (const auto& [variable, digest] : digests) {
+    loaded_[variable] = digest;
+    damaged_.erase(variable);
+  }
+  begin_generation();
+  return true;
+}
+
+void Shard::count_failed_load(const std::vector<int>& variables) {
+  damaged_.insert(variables.begin(), variables.end());
+  loaded_.clear();
+  begin_generation();
+}
+
+void Shard::begin_generation() {
   ++version_;
   ++generation_;
   latest_mirrors_.reset();
-  return true;
 }
 
 }  // namespace oarlock

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "distributed/job.h"
 #include "distributed/message.h"
@@ -37,11 +38,15 @@ class Shard {
 
   std::unique_ptr<Snapshot> snapshot(const Names& names, SnapshotKind kind);
   std::unique_ptr<Restore> restore(const std::vector<StateEntry>& parts);
-  // Ends a load that wrote what these digests stand for; with none, one that failed. Returns false if it only repeated
+  // Ends a load that wrote what these digests stand for. Returns false if it only repeated
   // an earlier one, as when every trainer runs the same script: then gradients under way stay good.
   bool count_load(const std::map<int, uint64_t>& digests);
+  // Nothing is read or updated until these variables have been loaded again.
+  void count_failed_load(const std::vector<int>& variables);
 
  private:
+  void require_whole() const;
+  void begin_generation();
   Bytes mirrors(Mirror occasion, int64_t since);
 
   Job job_;
@@ -54,6 +59,7 @@ class Shard {
   std::optional<Bytes> latest_mirrors_;                     // All the trainers of a step get the same bytes.
   std::map<std::string, std::vector<int64_t>> changed_at_;  // In geo mode, the version of each row of each table.
   std::map<int, uint64_t> loaded_;                          // The digests of the loads since the last update.
+  std::set<int> damaged_;
   std::vector<int64_t> ids_;
 };
 

@@ -134,11 +134,13 @@ Turn::Outcome Turn::end(const wire::Release& release) {
   if (phase != Phase::kLoading)
     return phase == Phase::kReading && release.complete() ? Outcome::kSaved : Outcome::kNothing;
   const std::unique_ptr<Restore> restore = std::move(restore_);
-  std::map<int, uint64_t> digests;
-  if (release.complete() && release.digests_size() == std::ssize(variables_)) {
-    restore->finish();
-    for (int i = 0; i < release.digests_size(); ++i) digests[variables_[i]] = release.digests(i);
+  if (!release.complete() || release.digests_size() != std::ssize(variables_)) {
+    shard_.count_failed_load(variables_);
+    return Outcome::kNothing;
   }
+  restore->finish();
+  std::map<int, uint64_t> digests;
+  for (int i = 0; i < release.digests_size(); ++i) digests[variables_[i]] = release.digests(i);
   return shard_.count_load(digests) ? Outcome::kLoaded : Outcome::kNothing;
 }
 

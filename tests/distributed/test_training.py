@@ -141,7 +141,8 @@ def test_collectives_and_auc_over_all_trainers(cluster):
         labels[rank] = joined(feeds)["label"].ravel()
         scores, labels = fleet.all_reduce_worker(scores), fleet.all_reduce_worker(labels)
         exact = (scores[labels == 1][:, None] > scores[labels == 0]).mean()
-        assert abs(fleet.global_auc(states[2], states[3], reset=True) - exact) < 0.005 < abs(exact - 0.5)
+        found = fleet.global_auc(states[2], states[3], reset=True)
+        assert abs(found - exact) < 0.005 < abs(exact - 0.5), (found, exact)
         assert fleet.global_auc(states[2], states[3]) == 0.5
     """)
     cluster(script, native=True).wait()

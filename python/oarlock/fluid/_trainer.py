@@ -108,10 +108,12 @@ class Trainer:
         return bool(self.client().replaces_trainer)
 
     def close(self) -> None:
+        from oarlock.fluid._storage import background
+
         if self.closed:
             return
         client = self.client()
-        # FINISH_SAVES
+        background.finish_all()  # Saves that are still being written read from the servers.
         client.catch_up()
         client.finish()
         self.closed, self._client, self._held = True, None, {}
