@@ -43,7 +43,9 @@ def test_servers_refuse_to_start_from_a_damaged_save(cluster, tmp_path):
     cluster(FIRST_HALF, native=True).wait()
     table = tmp_path / "half" / "table"
     table.write_bytes(table.read_bytes()[:-4])
-    job = cluster(source("distribute(network()[1], load='half')"), servers=1, trainers=1, env={"OARLOCK_START_TIMEOUT": 60})
+    job = cluster(
+        source("distribute(network()[1], load='half')"), servers=1, trainers=1, env={"OARLOCK_START_TIMEOUT": 60}
+    )
     assert job.servers[0].wait() == 1
     assert "table" in job.servers[0].output.splitlines()[-1] or "table" in job.trainers[0].output
 

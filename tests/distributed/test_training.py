@@ -135,8 +135,8 @@ def test_collectives_and_auc_over_all_trainers(cluster):
         with pytest.raises(fluid.core.EnforceNotMet, match=r"trainer 0 called .*\\[1\\].* where trainer 1 called"):
             fleet.all_reduce_worker(np.zeros(1 + rank))
 
-        scores, labels = np.zeros((2, 3 * BATCH)), np.zeros((2, 3 * BATCH))
-        feeds = [batch(rank, step) for step in range(3)]
+        scores, labels = np.zeros((2, 9 * BATCH)), np.zeros((2, 9 * BATCH))
+        feeds = [batch(rank, step) for step in range(9)]
         scores[rank] = np.concatenate([executor.run(fleet.main_program, feed, [click])[0][:, 1] for feed in feeds])
         labels[rank] = joined(feeds)["label"].ravel()
         scores, labels = fleet.all_reduce_worker(scores), fleet.all_reduce_worker(labels)
