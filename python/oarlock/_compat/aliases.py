@@ -30,8 +30,8 @@ ALIASES = {
     "paddle.fluid.incubate.data_generator": "oarlock.data_generator",
     f"{_FLEET}.base.role_maker": "oarlock.fleet.role_maker",
     _TRANSPILER_FLEET: "oarlock.fleet",
+    f"{_TRANSPILER_FLEET}.fleet": "oarlock.fleet:",
     f"{_TRANSPILER_FLEET}.DistributeTranspilerConfig": "oarlock.fluid.transpiler:DistributeTranspilerConfig",
     f"{_TRANSPILER_FLEET}.StrategyFactory": "oarlock.fleet.strategy:StrategyFactory",
-    f"{_TRANSPILER_FLEET}.StrategyFactory": "oarlock.fleet:StrategyFactory",
     f"{_TRANSPILER_FLEET}.distributed_strategy": "oarlock.fleet.strategy",
 }
