@@ -42,6 +42,7 @@ struct DelimitedOptions {
   bool ragged = false;  // Rows may lack cells at their ends, which are then empty.
 };
 
+// Neighbouring columns with the same name, unless it is empty, read the same cell.
 // CSV and its kin, with quoting as in RFC 4180, except that a cell cannot hold a line break.
 Format delimited_format(std::vector<Column> columns, const DelimitedOptions& options, const Spelling& spelling);
 

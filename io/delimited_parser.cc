@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "framework/error.h"
 #include "io/cell_reader.h"
@@ -150,11 +149,13 @@ class DelimitedParser : public Parser {
         readers_(cell_readers(columns, slots, spelling)),
         splitter_(options.delimiter),
         places_(columns.size()),
-        width_(columns.size()),
         titles_left_(options.skip_lines),
         header_left_(options.header) {
     require(options.delimiter != '"', "the delimiter cannot be the quote");
-    std::iota(places_.begin(), places_.end(), 0);
+    for (size_t i = 0; i < columns.size(); ++i) {
+      const bool same_cell = i > 0 && !columns[i].name.empty() && columns[i].name == columns[i - 1].name;
+      places_[i] = same_cell ? width_ - 1 : width_++;
+    }
   }
 
   bool wants_header() const override { return titles_left_ > 0 || header_left_; }
@@ -221,7 +222,7 @@ class DelimitedParser : public Parser {
   std::vector<std::vector<CellReader>> readers_;
   Splitter splitter_;
   std::vector<size_t> places_;  // Where each column stands in a row.
-  size_t width_;
+  size_t width_ = 0;
   int titles_left_;
   bool header_left_;
 };

@@ -168,6 +168,16 @@ def test_options_of_rules(tmp_path):
     assert samples == [([1], [-log], [abc]), ([0], [log], [abc]), ([0], [0], [hashed(columns[2], b"")])]
 
 
+def test_one_cell_may_be_read_by_several_rules(tmp_path):
+    columns = [Column("", "ignore"), Column("", "ignore"), Column("x", "id", "n"), Column("x", "label", "n")]
+    format = data.Delimited([*columns, Column("y", "id", "n")])
+    dataset = make_dataset([variable("n")], [write(tmp_path / "data", "a\tb\t-1\t7")], format=format)
+    assert samples_of(dataset) == [([-1, 0, 7],)]
+    pyarrow.parquet.write_table(pa.table({"y": [7], "x": [-1]}), tmp_path / "data")
+    dataset.set_format(data.Parquet(format.columns))
+    assert samples_of(dataset) == [([-1, 0, 7],)]
+
+
 def test_a_column_that_is_not_fed_need_not_be_there(tmp_path):
     files = [write(tmp_path / "a.csv", "n,click\n1,junk\n"), write(tmp_path / "b.tsv", "x\tN\n0\t2\n")]
 

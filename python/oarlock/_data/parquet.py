@@ -54,13 +54,15 @@ def _open(file: Any) -> Any:
 
 def rows(location: Location, columns: Sequence[Column]) -> Callable[[], Iterator[bytes]]:
     """The given columns and FILLER, with no header, so that a line's number is its row's."""
+    # In delimited text, neighbours of one name read the same cell.
+    distinct = [each for i, each in enumerate(columns) if i == 0 or not each.name or each.name != columns[i - 1].name]
 
     def generate() -> Iterator[bytes]:
         with location.open() as file:
             table = _open(file)
-            names = [_find(table.schema_arrow.names, column.name) for column in columns]
+            names = [_find(table.schema_arrow.names, column.name) for column in distinct]
             for batch in table.iter_batches(8192, columns=list(dict.fromkeys(names)), use_threads=False):
-                cells = [_text(batch[name], column.separator) for name, column in zip(names, columns)]
+                cells = [_text(batch[name], column.separator) for name, column in zip(names, distinct)]
                 yield _csv([*cells, pa.repeat(0, len(batch))], [*names, ""], header=False)
 
     return generate
