@@ -36,13 +36,13 @@ def _has_all(saved: Sequence[Position], trainers: int) -> bool:
     return len({each["trainer"] for each in saved if each["trainers"] == trainers}) == trainers
 
 
-def updated(known: Sequence[Position | None], pushed: Sequence[Position]) -> list[Position | None]:
+def updated(known: Sequence[Position], pushed: Sequence[Position]) -> list[Position]:
     """The positions that came with pushes, and those known from a restore or a joint save that they do not replace."""
     latest = _latest_passes(pushed)
     whole = bool(pushed) and _has_all(pushed, pushed[0]["trainers"])
 
-    def matters(each: Position | None) -> bool:
-        return each["pass"] > latest[_place(each)] if each is not None and _place(each) in latest else not whole
+    def matters(each: Position) -> bool:
+        return each["pass"] > latest[_place(each)] if _place(each) in latest else not whole
 
     return [*filter(matters, known), *pushed]
 

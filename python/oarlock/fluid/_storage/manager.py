@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from oarlock import _core
+from oarlock._data.positions import updated
 from oarlock.errors import Error, IoError
 from oarlock.fluid._storage import variables
 from oarlock.fluid._storage.background import BackgroundSave
@@ -74,6 +75,7 @@ class CheckpointManager:
         self._background: BackgroundSave | None = None
         self._state: dict[str, Any] = {}
         self._dataset: Any = None
+        self._positions: list[Any] = []  # Of all trainers, at the last restore or joint save.
 
     def save(
         self,
@@ -132,7 +134,7 @@ class CheckpointManager:
         elif team.rank == 0:
             own = self._own_part(scope, {})
             parts = [own, *[None] * (team.size - 1)]
-            self._begin(program, scope, parts, False, lambda: _decode_positions(team.client.cut_positions()))
+            self._begin(program, scope, parts, False, lambda: self._with_pushed(team.client.cut_positions()))
 
     def _own_part(self, scope: Any, arrays: dict[str, Any]) -> Part:
         position = None if self._dataset is None else self._dataset._position()
@@ -142,8 +144,10 @@ class CheckpointManager:
         team = Team(program, scope)
         parts = team.gather("save", self._own_part(scope, team.local_arrays(changing_only=True)))
 
+        self._positions = [part and part.details["position"] for part in parts]
+
         def begin() -> Part:
-            self._begin(program, scope, parts, wait, lambda: [part and part.details["position"] for part in parts])
+            self._begin(program, scope, parts, wait, lambda: self._positions)
             return Part({}, {})
 
         team.lead("saved", first_present(parts), begin)
@@ -280,14 +284,20 @@ class CheckpointManager:
     def _rejoin(self, team: Team) -> dict[str, Any] | None:
         """For a trainer that replaces a lost one: the servers are ahead of any checkpoint, and know where it stood."""
         details = self._newest_that(lambda _, saved: Part(_read_details(saved), {})).details
-        self._seek(_decode_positions(team.client.positions()) or details.get("positions", []))
+        self._positions = details.get("positions", [])
+        self._seek(self._with_pushed(team.client.positions()))
         if not details:
             return None
         own = details["trainers"][team.rank] if team.rank < len(details["trainers"]) else None
         self._state = (own or details["trainers"][details["leader"]])["state"]
         return _json_copy(self._state)
 
+    def _with_pushed(self, by_trainer: dict[int, dict[int, bytes]]) -> list[Any]:
+        """A trainer that has not pushed since the last restore or joint save still stands where it stood then."""
+        return updated([each for each in self._positions if each is not None], _decode_positions(by_trainer))
+
     def _seek(self, positions: list[Any]) -> None:
+        self._positions = positions
         if self._dataset is not None and any(position is not None for position in positions):
             self._dataset._seek(positions)
 
