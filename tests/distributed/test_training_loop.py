@@ -257,3 +257,34 @@ fluid.Executor().train_from_dataset(dataset=dataset)
     process.send_signal(signal.SIGINT)
     assert process.wait() != 0
     assert "KeyboardInterrupt" in process.output
+
+
+def test_inference_and_a_fetch_handler_see_what_the_servers_hold(tmp_path, cluster):
+    script = f"""
+import numpy as np
+from oarlock import fleet, fluid
+from oarlock.fleet.role_maker import PaddleCloudRoleMaker
+
+fleet.init(PaddleCloudRoleMaker())
+n = fluid.data("n", [-1, 1], "int64")
+rows = fluid.layers.embedding(n, [6, 1], is_sparse=True, param_attr=fluid.ParamAttr("w", fluid.initializer.Constant(0)))
+total = fluid.layers.reduce_sum(rows)
+fleet.distributed_optimizer(fluid.optimizer.SGD(1.0)).minimize(total)
+fleet.init_worker()
+exe = fluid.Executor()
+exe.run(fleet.startup_program)
+dataset = fluid.QueueDataset()
+dataset.set_use_var([n])
+dataset.set_filelist([{str(numbered_files(tmp_path, [6])[0])!r}])
+exe.train_from_dataset(fleet.main_program, dataset)
+
+class Handler(fluid.executor.FetchHandler):
+    def handler(self, values):
+        print("table", values[0].sum())
+
+for _ in range(2):
+    exe.infer_from_dataset(fleet.main_program, dataset, None, 2, False, [total], ["total"], 1, Handler(["w"], 0))
+fleet.stop_worker()
+"""
+    lines = cluster(script, trainers=1, native=True).wait().trainers[0].output.splitlines()
+    assert set(lines) == {"table -6.0", "step 1  total: [-6.]"}
