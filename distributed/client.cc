@@ -134,7 +134,10 @@ class Client::State : public StateHolder {
     together_.lane.settle();
     for (const auto& [number, replica] : replicas_) {
       // A thread that is still stepping gets an error at its next call.
-      if (const std::unique_lock idle(replica->mutex, std::try_to_lock); idle) replica->lane.settle();
+      if (const std::unique_lock idle(replica->mutex, std::try_to_lock); idle) {
+        replica->lane.settle();
+        replica->lane.hang_up();
+      }
     }
     Request request;
     request.header.mutable_finish();
@@ -142,6 +145,9 @@ class Client::State : public StateHolder {
     together_.lane.broadcast(request);
     finished_ = true;
     session.leave();
+    // A server that is done waits a moment for open connections.
+    together_.lane.hang_up();
+    pool_.hang_up();
   }
 
   bool holds(const std::string& name) const override {

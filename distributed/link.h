@@ -19,6 +19,9 @@ class Link {
   // Nothing if the reply did not come in time. A server that will not talk to this trainer gives a fatal error.
   std::optional<Reply> poll(std::chrono::milliseconds patience);
 
+  // Closes the connection until the next request.
+  void hang_up() { connection_.reset(); }
+
   // Why the last connection broke, and how long this request has paused between connections.
   const std::string& trouble() const { return trouble_; }
   Seconds paused() const { return paused_; }

@@ -184,6 +184,12 @@ void serve(const std::string& endpoint, const ServerOptions& options, const std:
   });
 }
 
+ClientOptions embedded_job(const std::string& load_from) {
+  const ClusterSettings settings = ClusterSettings::from_environment();
+  const auto server = std::make_shared<Server>(ServerOptions{.load_from = load_from, .settings = settings});
+  return {0, 1, {"in this process"}, [server](int) { return connect_directly(server); }, settings};
+}
+
 std::string server_status(const std::string& endpoint) {
   const std::unique_ptr<Connection> connection = grpc_dialer({endpoint}, Credentials::from_environment())(0);
   wire::Request request;

@@ -241,6 +241,13 @@ void Lane::settle() {
   }
 }
 
+void Lane::hang_up() { std::ranges::for_each(links_, &Link::hang_up); }
+
+void LanePool::hang_up() {
+  const std::lock_guard lock(mutex_);
+  for (const std::unique_ptr<Lane>& lane : idle_) lane->hang_up();
+}
+
 std::shared_ptr<Lane> LanePool::borrow() {
   session_.check();
   const std::lock_guard lock(mutex_);

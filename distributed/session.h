@@ -84,6 +84,7 @@ class Lane {
   std::vector<Reply> broadcast(const Request& request);
   // Waits out the requests that an interrupt left under way.
   void settle();
+  void hang_up();
 
  private:
   Reply wait(int server);
@@ -100,6 +101,7 @@ class LanePool {
   explicit LanePool(Session& session) : session_(session) {}
   // The pool must outlive the loan.
   std::shared_ptr<Lane> borrow();
+  void hang_up();
 
  private:
   Session& session_;

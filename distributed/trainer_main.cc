@@ -2,12 +2,13 @@
 #include <gflags/gflags.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "distributed/grpc_transport.h"
 #include "distributed/log.h"
 #include "distributed/server.h"
+#include "distributed/trainer_role.h"
 
-DEFINE_string(role, "", "What to be: pserver. Default: TRAINING_ROLE");
+DEFINE_string(role, "", "What to be: pserver or trainer. Default: TRAINING_ROLE");
 DEFINE_string(endpoint, "", "The HOST:PORT to listen on. Default: POD_IP and PADDLE_PORT");
 DEFINE_string(
     servers, "",
@@ -15,8 +16,24 @@ DEFINE_string(
 DEFINE_int32(trainers, 0, "The number of trainers. Default: PADDLE_TRAINERS_NUM");
 DEFINE_string(load, "", "A saved folder, or a root of checkpoints, for a server to start from");
 
+DEFINE_int32(trainer_id, -1, "This trainer's number, from 0. Default: PADDLE_TRAINER_ID");
+DEFINE_string(main_program, "", "A file with the training program, optimizer ops included");
+DEFINE_string(startup_program, "", "A file with its startup program");
+DEFINE_string(mode, "sync", "sync, half_async, async or geo");
+DEFINE_int64(geo_steps, 100, "In geo mode, the steps between exchanges");
+DEFINE_string(slots, "", "The variables that each line of the files fills, in order, joined by commas");
+DEFINE_string(pipe_command, "", "A shell command that turns a file into MultiSlot text");
+DEFINE_int64(batch_size, 1000, "The samples in a step");
+DEFINE_int32(threads, 1, "Hogwild threads");
+DEFINE_int32(passes, 1, "Passes over the files");
+DEFINE_string(fetch, "", "Variables whose means to print, joined by commas");
+DEFINE_int64(print_period, 100, "The steps between those lines");
+DEFINE_string(save, "", "A folder for trainer 0 to save the persistables in, at the end");
+
 namespace oarlock {
 namespace {
+
+bool is_set(const char* flag) { return gflags::GetCommandLineFlagInfoOrDie(flag).current_value == "true"; }
 
 std::string flag_or_environment(const std::string& flag, const char* variable) {
   return flag.empty() ? environment_text(variable) : flag;
@@ -67,11 +84,42 @@ void run_server() {
   serve(endpoint, options);
 }
 
-void run(std::span<char*> arguments) {
-  require(arguments.empty(), "unexpected argument '{}'; see --helpshort", arguments.empty() ? "" : arguments[0]);
+// With no servers, the trainer is a job of its own.
+ClientOptions place_of_trainer() {
+  ClientOptions options{.endpoints = split(flag_or_environment(FLAGS_servers, "PADDLE_PSERVERS_IP_PORT_LIST")),
+                        .settings = ClusterSettings::from_environment()};
+  if (options.endpoints.empty()) {
+    require(FLAGS_trainers <= 1 && FLAGS_trainer_id <= 0 && environment_number("PADDLE_TRAINERS_NUM", 1, 1, 1e6) == 1,
+            "several trainers need servers: give --servers or PADDLE_PSERVERS_IP_PORT_LIST");
+    return embedded_job(FLAGS_load);
+  }
+  require(FLAGS_load.empty(), "give --load to the servers, not to their trainers");
+  for (const std::string& endpoint : options.endpoints) {
+    require(endpoint.find(':') != std::string::npos, "a trainer needs each server's HOST:PORT, not '{}'", endpoint);
+  }
+  options.trainers = trainer_count();
+  options.rank =
+      FLAGS_trainer_id >= 0 ? FLAGS_trainer_id : static_cast<int>(environment_number("PADDLE_TRAINER_ID", -1, 0, 1e6));
+  require(options.rank >= 0 && options.rank < options.trainers,
+          "give this trainer's number, from 0 to {}, with --trainer_id or PADDLE_TRAINER_ID", options.trainers - 1);
+  options.dialer = grpc_dialer(options.endpoints, Credentials::from_environment());
+  return options;
+}
+
+void run_trainer(const Names& files) {
+  require(!FLAGS_main_program.empty() && !FLAGS_startup_program.empty() && !FLAGS_slots.empty() && !files.empty(),
+          "a trainer needs --main_program, --startup_program, --slots and some files");
+  train({FLAGS_main_program, FLAGS_startup_program, mode_from_name(FLAGS_mode), FLAGS_geo_steps, split(FLAGS_slots),
+         files, FLAGS_pipe_command, FLAGS_batch_size, FLAGS_threads, FLAGS_passes, split(FLAGS_fetch),
+         FLAGS_print_period, FLAGS_save},
+        place_of_trainer());
+}
+
+void run(const Names& files) {
   std::string role = flag_or_environment(FLAGS_role, "TRAINING_ROLE");
   std::ranges::transform(role, role.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  require(role == "pserver", "the role is '{}'; give --role=pserver", role);
+  if (role == "trainer") return run_trainer(files);
+  require(role == "pserver", "give --role=pserver or --role=trainer; --help lists the flags");
   run_server();
 }
 
@@ -79,8 +127,17 @@ void run(std::span<char*> arguments) {
 }  // namespace oarlock
 
 int main(int argc, char** argv) {
-  gflags::SetUsageMessage("--role=pserver --endpoint=HOST:PORT --servers=HOST:PORT,... --trainers=N [--load=DIR]");
-  gflags::ParseCommandLineFlags(&argc, &argv, true);
+  gflags::SetUsageMessage(
+      "a process of an Oarlock job\n"
+      "  trainer --role=pserver --endpoint=HOST:PORT --servers=HOST:PORT,... --trainers=N [--load=DIR]\n"
+      "  trainer --role=trainer --main_program=FILE --startup_program=FILE --slots=NAME,... [FLAGS] FILES\n"
+      "A server ignores a trainer's flags and files, so one command line can serve for a whole job.");
+  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, true);
+  if (oarlock::is_set("help") || oarlock::is_set("helpshort")) {
+    gflags::ShowUsageWithFlagsRestrict("trainer", "trainer_main");
+    return 0;
+  }
+  gflags::HandleCommandLineHelpFlags();
   try {
     oarlock::run({argv + 1, argv + argc});
     return 0;

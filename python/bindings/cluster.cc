@@ -6,8 +6,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <cstring>
-#include <thread>
 
 #include "distributed/client.h"
 #include "distributed/grpc_transport.h"
@@ -53,10 +51,9 @@ std::shared_ptr<Client> connect(int rank, int trainers, const Names& endpoints) 
 }
 
 std::shared_ptr<Client> embed(const std::string& load_from) {
-  const ClusterSettings settings = ClusterSettings::from_environment();
-  const auto server = std::make_shared<Server>(ServerOptions{.load_from = load_from, .settings = settings});
-  return std::make_shared<Client>(ClientOptions{
-      0, 1, {"in this process"}, [server](int) { return connect_directly(server); }, settings, check_signals});
+  ClientOptions options = embedded_job(load_from);
+  options.interrupt = check_signals;
+  return std::make_shared<Client>(std::move(options));
 }
 
 std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

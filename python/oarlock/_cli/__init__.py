@@ -12,6 +12,7 @@ from oarlock.errors import Error
 COMMANDS = {
     "run": "Run a script that imports paddle.",
     "launch": "Run a script on a cluster of servers and trainers.",
+    "status": "Show what a running server has done.",
 }
 
 
