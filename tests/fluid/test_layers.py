@@ -1,0 +1,122 @@
+"""Layers as scripts use them: generated names, operators on variables, LoD, and what is refused."""
+
+import numpy as np
+import pytest
+
+from oarlock import fluid
+from oarlock.errors import Error
+from oarlock.fluid import layers
+
+
+def run(fetches, **feed):
+    executor = fluid.Executor(fluid.CPUPlace())
+    executor.run(fluid.default_startup_program())
+    return executor.run(feed=feed, fetch_list=fetches, return_numpy=False)
+
+
+def parameters():
+    return {each.name: each.shape for each in fluid.default_main_program().all_parameters()}
+
+
+X = np.arange(1, 13, dtype="float32").reshape(3, 4) / 4
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: 2 + x - 0.5,
+        lambda x: 3 - x * 2,
+        lambda x: np.float32(2) * -x,
+        lambda x: x / 4 + 2 / x,
+        lambda x: x**2 + 2**x,
+        lambda x: x * x / (x + x) - x,
+        lambda x: x > 1,
+        lambda x: 1 >= x,  # noqa: SIM300
+        lambda x: x == x * x,
+        lambda x: x != 1,
+        lambda x: (x * 4).astype("int64") % 5 * 2**40 + 1,
+        lambda x: x[:, 1],
+        lambda x: x[-1],
+        lambda x: x[1:, -3:-1],
+    ],
+)
+def test_operators_mean_what_they_do_in_numpy(formula):
+    (actual,) = run([formula(fluid.data("x", [None, 4]))], x=X)
+    expected = formula(X)
+    assert (np.array(actual).shape, np.array(actual).dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(np.array(actual), expected, rtol=1e-6 if expected.dtype.kind == "f" else 0)
+
+
+def test_batches_align_at_their_first_axis():
+    cube = np.ones((3, 4, 4), "float32")
+    (product,) = run([fluid.data("cube", [None, 4, 4]) * fluid.data("x", [None, 4])], cube=cube, x=X)
+    np.testing.assert_array_equal(np.array(product), cube * X[:, :, None])
+
+
+def test_generated_names():
+    x = layers.data("x", [4])
+    hidden = layers.fc([x, x * 2], 3, act="relu")
+    named = layers.fc(hidden, 2, name="top", param_attr="shared", bias_attr=False, act="softmax")
+    layers.fc(hidden, 2, param_attr=fluid.ParamAttr("shared"))
+    _, _, state = layers.auc(named, layers.data("label", [1], dtype="int64"))
+    assert parameters() == {
+        "fc_0.w_0": (4, 3),
+        "fc_0.w_1": (4, 3),
+        "fc_0.b_0": (3,),
+        "shared": (3, 2),
+        "fc_1.b_0": (2,),
+    }
+    assert (hidden.name, named.name) == ("fc_0.tmp_4", "top.tmp_1")
+    assert [each.name for each in state] == [f"_generated_var_{i}" for i in range(4)]
+    assert layers.nn.fc is layers.fc
+
+
+def test_sequences_keep_their_lengths():
+    ids = fluid.data("ids", [None, 1], "int64", lod_level=2)
+    rows = layers.fc(layers.embedding(ids, [5, 2]), 3, act="tanh")
+    fetches = [rows, layers.sequence_last_step(rows), layers.concat([rows, rows]), layers.reduce_sum(rows, 0)]
+    lengths = [[1, 2], [2, 1, 1]]
+    results = run(fetches, ids=fluid.create_lod_tensor(np.zeros((4, 1), "int64"), lengths, fluid.CPUPlace()))
+    assert [each.recursive_sequence_lengths() for each in results] == [
+        lengths,
+        lengths[:1],
+        [level * 2 for level in lengths],
+        [],
+    ]
+
+
+def test_a_sure_and_wrong_softmax_still_has_a_gradient():
+    logits = layers.data("logits", [2], stop_gradient=False)
+    loss = layers.cross_entropy(layers.softmax(logits), layers.data("label", [1], dtype="int64"))
+    (gradient,) = run(fluid.gradients(loss, logits), logits=np.array([[500, 0]], "float32"), label=np.array([[1]]))
+    np.testing.assert_allclose(np.array(gradient), [[1, -1]], rtol=1e-6)
+
+
+def test_step_counter_starts_at_begin():
+    counter = layers.autoincreased_step_counter(begin=5, step=3)
+    assert np.array(run([counter])[0]) == [5]
+    assert fluid.Executor(fluid.CPUPlace()).run(fetch_list=[counter])[0] == [8]
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (lambda x: layers.fc(X, 2), TypeError, "needs a Variable"),
+        (lambda x: layers.relu(X), TypeError, "needs a Variable as its X"),
+        (lambda x: layers.fc(x, 2, act="no_such"), Error, "no_such"),
+        (lambda x: layers.fc(fluid.data("y", [None, None]), 2), ValueError, "must know the sizes of 'y'"),
+        (lambda x: [layers.fc(x, size, param_attr="w") for size in (2, 3)], ValueError, "cannot share its name"),
+        (lambda x: layers.fc(x, 2, param_attr=3), TypeError, "expected a ParamAttr"),
+        (lambda x: layers.fc(x, 2, param_attr=fluid.initializer.NumpyArrayInitializer(X)), ValueError, "its values"),
+        (lambda x: layers.reshape(x, [x, 2]), TypeError, "plain numbers"),
+        (lambda x: layers.embedding(x.astype("int64"), [5, 2], padding_idx=5), ValueError, "padding_idx"),
+        (lambda x: layers.elementwise_add(x, x[:, :1], axis=1), ValueError, "ranks are equal"),
+        (lambda x: x.astype("int64") * 0.5, TypeError, "holds integers"),
+        (lambda x: x[:, 4], IndexError, "no index 4"),
+        (lambda x: x[::2], TypeError, "step 1"),
+        (lambda x: list(x), TypeError, "cannot be iterated"),
+    ],
+)
+def test_refusals(build, error, message):
+    with pytest.raises(error, match=message):
+        build(fluid.data("x", [None, 4]))
