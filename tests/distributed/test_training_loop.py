@@ -113,6 +113,20 @@ def test_reports(tmp_path, capsys):
     assert set(seen) == {(2, 1)}
 
 
+def test_a_handler_watches_a_variable_that_no_scope_holds(tmp_path, capsys):
+    dataset = counting_dataset(numbered_files(tmp_path, [1]), pipe_command="yes 1 7", batch_size=1)
+
+    class Handler(fluid.executor.FetchHandler):
+        def handler(self, values):
+            raise LookupError(f"saw {values[0].item()}")  # Nothing else ends this pass.
+
+    with pytest.raises(LookupError, match="saw 7"):
+        fluid.Executor().train_from_dataset(
+            dataset=dataset, fetch_list=["n"], print_period=10**15, fetch_handler=Handler(["n"], 0)
+        )
+    assert capsys.readouterr().out == ""
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_progress_rises_to_the_whole(tmp_path, kind):
     dataset, seen = counting_dataset(numbered_files(tmp_path, [100000, 50001]), kind, batch_size=10000), []

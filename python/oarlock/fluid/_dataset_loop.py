@@ -51,18 +51,26 @@ class _Watcher:
         self._names = [name_of(each) for each in (watched.values() if isinstance(watched, dict) else watched)]
         variables = program.global_block().vars
         for name in self._names:
-            if name not in variables or not variables[name].persistable:
-                raise Error(f"a FetchHandler watches the program's persistables; for '{name}' use fetch_list")
+            if name not in variables:
+                raise Error(f"the FetchHandler watches '{name}', which is not in the program")
+        # No scope holds these, so every step fetches them.
+        self.fetches = [name for name in self._names if not variables[name].persistable]
+        self._latest: dict[str, np.ndarray] = {}
         self._due = time.monotonic() + handler.period_secs
 
+    def keep(self, tensors: list[Any]) -> None:
+        self._latest = {name: np.array(tensor) for name, tensor in zip(self.fetches, tensors)}
+
     def poll(self) -> None:
-        if time.monotonic() < self._due:
+        if time.monotonic() < self._due or (self.fetches and not self._latest):
             return
         values = [self._value(name) for name in self._names]
         self._handler.handler(values if self._keys is None else dict(zip(self._keys, values)))
         self._due = time.monotonic() + self._handler.period_secs
 
     def _value(self, name: str) -> Any:
+        if name in self._latest:
+            return self._latest[name]
         variable = self._scope.find_var(name)
         if variable is None or not variable._is_initialized():
             return None
@@ -144,6 +152,7 @@ def run(
     report_period = _whole_number("print_period", print_period, 1, _ALL_STEPS) if fetches or on_fetch else 0
     report = on_fetch or _printer(labels)
     watcher = None if fetch_handler is None else _Watcher(fetch_handler, program, scope)
+    watched = [] if watcher is None else watcher.fetches
 
     if not train:
         program = program.clone(for_test=True)
@@ -155,7 +164,11 @@ def run(
     with dataset._pass(threads, train, client) as data, _Termination(checkpoint is not None) as termination:
 
         def on_step(steps: int, samples: int, tensors: list[Any]) -> None:
-            report(Progress(steps, samples, data.fraction()), [tensor.__array__() for tensor in tensors])
+            if watcher is not None:
+                watcher.keep(tensors[len(fetches) :])
+            if report_period and steps % report_period == 0:
+                values = [tensor.__array__() for tensor in tensors[: len(fetches)]]
+                report(Progress(steps, samples, data.fraction()), values)
 
         def poll() -> bool:
             if watcher is not None:
@@ -171,8 +184,8 @@ def run(
             threads=threads,
             client=client,
             send_positions=train and client is not None and not in_lockstep,
-            fetches=fetches,
-            report_period=report_period,
+            fetches=fetches + watched,
+            report_period=1 if watched else report_period,
             report=on_step,
             poll=poll,
         )

@@ -44,7 +44,7 @@ def scope_guard(scope: Scope) -> Iterator[None]:
 
 
 class FetchHandler:
-    """Subclass it to watch persistables during `train_from_dataset`: `handler` gets their values every `period_secs`.
+    """Subclass it to watch variables during `train_from_dataset`: `handler` gets their values every `period_secs`.
 
     Given a dict from labels to Variables, it gets a dict. Given a list of names, as before Fluid 1.6.2, it gets a list.
     """
