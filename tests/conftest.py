@@ -47,12 +47,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def fresh_fluid():
-    """Each test has its own default programs, global scope and name counters."""
+def fresh_fluid(monkeypatch):
+    """Each test has its own default programs, global scope and name counters, and is part of no job."""
     fluid = sys.modules.get("oarlock.fluid")
     if fluid is None:
         yield
         return
+    monkeypatch.setattr("oarlock.fluid._cluster.current", None)
     with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
         with fluid.scope_guard(fluid.Scope()):
             yield
