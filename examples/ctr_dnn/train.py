@@ -16,11 +16,16 @@ import numpy as np
 
 import oarlock.fluid as fluid
 from oarlock import fleet
-from oarlock.fleet.role_maker import PaddleCloudRoleMaker
 
 WIDTH = 10
 HIDDEN = (400, 400, 400)
 BATCH = 250
+STRATEGIES = {
+    "sync": fleet.StrategyFactory.create_sync_strategy,
+    "half_async": fleet.StrategyFactory.create_half_async_strategy,
+    "async": fleet.StrategyFactory.create_async_strategy,
+    "geo": lambda: fleet.StrategyFactory.create_geo_strategy(10),
+}
 
 
 def network():
@@ -65,30 +70,39 @@ def read_batches(files: list[str]) -> list[dict[str, np.ndarray]]:
         for start in range(0, len(rows), 2000):
             dense, ids, label = zip(*rows[start : start + 2000])
             batches.append({"dense": np.float32(dense), "ids": np.int64(ids), "label": np.int64(label)[:, None]})
+    if not batches:
+        sys.exit("the test files hold no rows")
     return batches
 
 
 def measure_auc(executor, program, click, batches) -> float:
-    metric = fluid.metrics.Auc("test")
-    for batch in batches:
-        metric.update(executor.run(program, batch, [click])[0], batch["label"])
-    return metric.eval()
+    """The chance that a clicked row scores higher than one that was not clicked. Ties count half."""
+    scores = np.concatenate([executor.run(program, batch, [click])[0][:, 1] for batch in batches])
+    clicked = np.concatenate([batch["label"][:, 0] for batch in batches]) == 1
+    if clicked.all() or not clicked.any():
+        sys.exit("the test rows need both labels for an AUC")
+    others = np.sort(scores[~clicked])
+    beaten = others.searchsorted(scores[clicked], "left") + others.searchsorted(scores[clicked], "right")
+    return beaten.mean() / 2 / len(others)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="a folder with train/ and test/, which hold plain or gzip files")
     parser.add_argument("model", help="the folder to save the model in")
-    parser.add_argument("--mode", choices=["sync", "half_async", "async"], default="sync")
+    parser.add_argument("--mode", choices=STRATEGIES, default="sync")
+    parser.add_argument("--passes", type=int, default=1, help="how often to train on the data")
     arguments = parser.parse_args()
+    if arguments.passes < 1:
+        parser.error("--passes must be at least 1")
     train_files, test_files = data_files(arguments.data / "train"), data_files(arguments.data / "test")
 
-    fleet.init(PaddleCloudRoleMaker())
+    fleet.init(fleet.PaddleCloudRoleMaker())
     fluid.default_startup_program().random_seed = 1
     inputs, click, loss = network()
     test_program = fluid.default_main_program().clone(for_test=True)
     train_auc = fluid.layers.auc(click, inputs[-1])[0]
-    strategy = getattr(fleet.StrategyFactory, f"create_{arguments.mode}_strategy")()
+    strategy = STRATEGIES[arguments.mode]()
     fleet.distributed_optimizer(fluid.optimizer.Adam(1e-3, lazy_mode=True), strategy).minimize(loss)
 
     if fleet.is_server():
@@ -100,17 +114,20 @@ def main() -> None:
     fleet.init_worker()
     executor.run(fleet.startup_program)
     dataset = make_dataset(inputs, train_files[fleet.worker_index() :: fleet.worker_num()])
-    executor.train_from_dataset(
-        fleet.main_program, dataset, fetch_list=[loss, train_auc], fetch_info=["loss", "train AUC"], print_period=25
-    )
-    fleet.barrier_worker()
+    batches = read_batches(test_files) if fleet.is_first_worker() else []
+    for number in range(1, arguments.passes + 1):
+        executor.train_from_dataset(
+            fleet.main_program, dataset, fetch_list=[loss, train_auc], fetch_info=["loss", "train AUC"], print_period=25
+        )
+        fleet.barrier_worker()
+        if fleet.is_first_worker():
+            before = measure_auc(executor, test_program, click, batches)
+            print(f"test AUC after pass {number}:  {before:.6f}")
+        fleet.barrier_worker()  # Nobody trains on while the model is measured.
     if not fleet.is_first_worker():
         fleet.stop_worker()
         return
 
-    batches = read_batches(test_files)
-    before = measure_auc(executor, test_program, click, batches)
-    print(f"test AUC on the servers: {before:.6f}")
     fleet.save_persistables(executor, arguments.model)
     print(f"saved to {arguments.model}")
     fleet.stop_worker()
@@ -118,7 +135,7 @@ def main() -> None:
     with fluid.scope_guard(fluid.Scope()):
         fluid.io.load_persistables(executor, arguments.model, test_program)
         after = measure_auc(executor, test_program, click, batches)
-    print(f"test AUC after loading:  {after:.6f}")
+    print(f"test AUC after loading: {after:.6f}")
     if after != before:
         sys.exit("the loaded model differs from the one that was saved")
 
