@@ -57,7 +57,7 @@ class Block:
     def append_op(
         self, type: str, inputs: Slots = None, outputs: Slots = None, attrs: Slots = None, stop_gradient: bool = False
     ) -> Operator:
-        """Checks the op, and gives its outputs their shapes. As in Fluid's static graphs, `stop_gradient` is ignored."""
+        """Checks the op, and gives its outputs their shapes. As in Fluid, `stop_gradient` is ignored."""
         return self._insert_op(len(self.ops), type, inputs, outputs, attrs)
 
     def _prepend_op(

@@ -33,7 +33,7 @@ class ExecutionStrategy(_Strategy):
 
 
 class BuildStrategy(_Strategy):
-    """Fluid's graph settings. Replicas always average their gradients; the rest cannot change results, and is ignored."""
+    """Fluid's graph settings. Replicas always average their gradients; the rest is ignored."""
 
     class ReduceStrategy(enum.Enum):
         AllReduce = 0
