@@ -5,7 +5,8 @@
 namespace oarlock {
 namespace {
 
-// Leaves the mean in the first. The mean of sparse rows is all of them, scaled.
+// Leaves the mean in the first. The mean of sparse rows is all of them, scaled. Integers are counts, and are only
+// summed.
 template <class T>
 void average(std::span<Variable* const> gradients, Variable& spare) {
   const auto replicas = static_cast<T>(gradients.size());
@@ -30,7 +31,7 @@ void average(std::span<Variable* const> gradients, Variable& spare) {
     const T* part = each->tensor().data<T>();
     for (int64_t i = 0; i < first.tensor().count(); ++i) sum[i] += part[i];
   }
-  for (int64_t i = 0; i < first.tensor().count(); ++i) sum[i] /= replicas;
+  for (int64_t i = 0; std::is_floating_point_v<T> && i < first.tensor().count(); ++i) sum[i] /= replicas;
 }
 
 }  // namespace
@@ -57,8 +58,10 @@ void run_data_parallel(std::span<Runner> replicas) {
     for (size_t i = first; i < last; ++i) {
       for (const size_t cell : steps[i].averaged) {
         for (size_t r = 0; r < replicas.size(); ++r) gradients[r] = &replicas[r].state_->variable(cell);
-        const bool is_double = leader.variable(cell).meta().dtype == DType::kFloat64;
-        (is_double ? average<double> : average<float>)(gradients, spare);
+        const DType dtype = leader.variable(cell).meta().dtype;
+        (dtype == DType::kFloat32   ? average<float>
+         : dtype == DType::kFloat64 ? average<double>
+                                    : average<int64_t>)(gradients, spare);
       }
       leader.run_step(i);
     }

@@ -3,6 +3,8 @@
 namespace oarlock {
 namespace {
 
+constexpr size_t kBlockBytes = size_t{64} << 20;
+
 // Once more ids have gone than the shard holds, writing it anew is the smaller delta. That also bounds the list.
 void bound(ShardChanges& changes, int64_t rows) {
   constexpr int64_t kAlwaysListed = 64;
@@ -11,7 +13,10 @@ void bound(ShardChanges& changes, int64_t rows) {
 
 }  // namespace
 
-RowStore::RowStore(int64_t floats, int shards) : floats_(floats), stride_(record::bytes(floats)) {
+RowStore::RowStore(int64_t floats, int shards)
+    : floats_(floats),
+      stride_(record::bytes(floats)),
+      block_bits_(static_cast<int>(std::bit_width(std::max(kBlockBytes / stride_, kChunkRows))) - 1) {
   // Unequal first sizes keep the indexes from all growing in the same step.
   for (int shard = 0; shard < shards; ++shard) shards_.push_back({IdIndex(32 + shard % 16)});
 }
@@ -28,9 +33,9 @@ size_t RowStore::bytes() const {
 void RowStore::add_chunk(Shard& shard) {
   const size_t first = chunks_.size() * kChunkRows;
   require(first + kChunkRows < kNoSlot, "one process can hold at most 2^32 rows of a hash table");
-  if (first >> kBlockBits == blocks_.size()) {
+  if (first >> block_bits_ == blocks_.size()) {
     // Pages that are never touched cost nothing.
-    starts_.push_back(blocks_.emplace_back(std::make_unique<Buffer>(stride_ << kBlockBits))->data());
+    starts_.push_back(blocks_.emplace_back(std::make_unique<Buffer>(stride_ << block_bits_))->data());
   }
   shard.chunks.push_back(static_cast<uint32_t>(chunks_.size()));
   chunks_.emplace_back();

@@ -91,8 +91,6 @@ class RowStore {
   size_t bytes_aside() const;
 
  private:
-  static constexpr int kBlockBits = 19;  // Rows lie in blocks that never move, so growing copies none.
-
   // 64 neighbouring slots of one shard, a bit for each.
   struct Chunk {
     uint64_t live = 0;
@@ -110,13 +108,14 @@ class RowStore {
   static uint32_t hash(int64_t id) { return static_cast<uint32_t>(mix(id)); }
   static uint64_t bit(Slot slot) { return uint64_t{1} << slot % kChunkRows; }
   std::byte* address(Slot slot) const {
-    return starts_[slot >> kBlockBits] + (slot & ((Slot{1} << kBlockBits) - 1)) * stride_;
+    return starts_[slot >> block_bits_] + (slot & ((Slot{1} << block_bits_) - 1)) * stride_;
   }
   void add_chunk(Shard& shard);
   void set_aside(Slot slot);
 
   int64_t floats_;
   size_t stride_;
+  int block_bits_;  // Rows lie in blocks that never move, so growing copies none.
   int64_t size_ = 0;
   std::vector<std::unique_ptr<Buffer>> blocks_;
   std::vector<std::byte*> starts_;

@@ -9,7 +9,6 @@ namespace oarlock {
 namespace {
 
 constexpr int64_t kMostWidth = 1 << 16;
-constexpr size_t kMostState = 8;
 // With this many rows a shard, the fullest reaches its quota only a few percent before the others.
 constexpr int64_t kLeastQuota = 4096;
 
@@ -40,8 +39,8 @@ TableSpec read_attributes(const OpDesc& op) {
   };
   require(spec.width > 0 && spec.width <= kMostWidth, "a hash table's width must be from 1 to {}, not {}", kMostWidth,
           spec.width);
-  require(spec.state.size() == spec.state_values.size() && spec.state.size() <= kMostState,
-          "a hash table takes up to {} accumulators, each with a first value", kMostState);
+  require(spec.state.size() == spec.state_values.size() && spec.state.size() <= TableSpec::kMostState,
+          "a hash table takes up to {} accumulators, each with a first value", TableSpec::kMostState);
   require(spec.min_count >= 0 && spec.min_count <= 1 << 24, "a count filter must be from 0 to 2^24, not {}",
           spec.min_count);
   require(spec.probability >= 0 && spec.probability <= 1, "{} is not a probability", spec.probability);

@@ -9,6 +9,7 @@ namespace oarlock {
 
 struct TableSpec {
   static constexpr int kMostShards = 256;
+  static constexpr size_t kMostState = 8;
 
   int64_t width = 0;
   Initializer initializer;

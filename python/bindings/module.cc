@@ -7,6 +7,7 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_program(module);
   bind_scope(module);
+  bind_hash_table(module);
   bind_executor(module);
   bind_state(module);
   bind_dataset(module);

@@ -13,6 +13,8 @@ void bind_program(nb::module_& module);
 
 void bind_scope(nb::module_& module);
 
+void bind_hash_table(nb::module_& module);
+
 void bind_executor(nb::module_& module);
 
 void bind_cluster(nb::module_& module);

@@ -152,6 +152,7 @@ void bind_program(nb::module_& module) {
           nb::rv_policy::reference_internal);
   module.def("op_types", &op_types);
   module.def("op_schema", &describe_schema);
+  module.def("op_is_rowwise", [](std::string_view type) { return get_op(type).traits.rowwise; });
   module.def("op_has_gradient", [](std::string_view type) { return get_op(type).grad != nullptr; });
 }
 

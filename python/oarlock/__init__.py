@@ -12,6 +12,9 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "CheckpointManager": "oarlock.fluid._storage.manager",
     "data": "oarlock.data",
+    "CountFilterEntry": "oarlock._tables",
+    "ProbabilityEntry": "oarlock._tables",
+    "table": "oarlock._tables",
     "errors": "oarlock.errors",
     "fleet": "oarlock.fleet",
     "fluid": "oarlock.fluid",

@@ -148,7 +148,8 @@ class Parameter(Variable):
         do_model_average: bool | None = None,
         **options: Any,
     ) -> None:
-        if not len(shape) or any(size is None or size < 0 for size in shape):
+        sized = shape[1:] if type == VarType.RAW else shape  # A hash table has no height.
+        if not len(shape) or any(size is None or size < 0 for size in sized):
             raise ValueError(f"a parameter needs a known size on each axis, but has the shape {list(shape)}")
         super().__init__(block, type, shape=shape, dtype=dtype, **{**options, "persistable": True})
         self.trainable = trainable

@@ -1,0 +1,3 @@
+"""What Fluid keeps under `contrib`."""
+
+from oarlock.fluid.contrib import layers
