@@ -4,6 +4,7 @@ from oarlock.fluid import (
     backward,
     clip,
     compiler,
+    contrib,
     core,
     data_feeder,
     dataset,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.fluid import layers, unique_name
+from oarlock.fluid._hash_tables import TableRows, open_rows
 from oarlock.fluid.backward import append_backward
 from oarlock.fluid.clip import GradientClipBase, append_gradient_clip_ops
 from oarlock.fluid.framework import Block, Operator, Parameter, Program, Variable, default_main_program, program_guard
@@ -87,7 +88,7 @@ class Optimizer:
             ((p, g) for p, g in params_grads if g is not None and p.trainable), key=lambda pair: pair[0].name
         )
         pairs = (self._grad_clip or append_gradient_clip_ops)(pairs)
-        pairs = append_regularization_ops(pairs, self.regularization)
+        pairs = append_regularization_ops([open_rows(*pair) for pair in pairs], self.regularization)
         return [self._append_optimize_op(default_main_program().global_block(), pair) for pair in pairs]
 
     def _append_optimize_op(self, block: Block, param_and_grad: tuple[Parameter, Variable]) -> Operator:
@@ -99,7 +100,10 @@ class Optimizer:
             inputs["LearningRate"] = rate
         inputs.update({each.slot: self._add_accumulator(each, param) for each in self._state})
         with block.program._optimized_guard([param, grad]):
-            return self._append_update(block, inputs, self._attributes_for(param))
+            update = self._append_update(block, inputs, self._attributes_for(param))
+        if isinstance(param, TableRows):
+            param.write_back(update)
+        return update
 
     def _append_update(self, block: Block, inputs: dict[str, Variable], attrs: dict[str, Any]) -> Operator:
         # The schema supplies the outputs, which are all inputs changed in place.
@@ -110,6 +114,10 @@ class Optimizer:
 
     def _add_accumulator(self, accumulator: Accumulator, param: Parameter) -> Variable:
         """Makes one accumulator of one parameter, with its startup op."""
+        if isinstance(param, TableRows):
+            if not accumulator.scalar:
+                return param.add_accumulator(accumulator.kind, accumulator.first_value)
+            param = param.table
         kind = accumulator.kind if self._name is None else f"{self._name}_{accumulator.kind}"
         shape: Sequence[int] = [1] if accumulator.scalar else param.shape
         name = unique_name.generate(f"{param.name}_{kind}")
