@@ -13,6 +13,7 @@ COMMANDS = {
     "run": "Run a script that imports paddle.",
     "launch": "Run a script on a cluster of servers and trainers.",
     "status": "Show what a running server has done.",
+    "checkpoint": "Check, list, compare and export saves.",
 }
 
 
