@@ -51,8 +51,8 @@ def test_status_metrics_and_health(cluster, processes):
     job = cluster(PAUSED, servers=1, trainers=1, native=True, env=token)
     job.trainers[0].wait_for("paused")
     endpoint = job.endpoints[0]
-    with pytest.raises(ConnectionRefusedError):  # The same port, on another of this machine's loopback addresses.
-        socket.create_connection(("127.0.0.2", int(endpoint.split(":")[1]))).close()
+    with socket.socket() as other:  # The port would be taken here too, if the server listened on every address.
+        other.bind(("127.0.0.2", int(endpoint.split(":")[1])))
 
     assert ["updates", "3"] in map(
         str.split, processes.run(["oarlock", "status", endpoint], env=token).output.split("\n")

@@ -1,0 +1,134 @@
+"""Every way of updating gives the same on servers, however its variables must be placed."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from distributed.small_job import alone, assert_same, batch, network, source, state
+
+import oarlock
+from oarlock import fleet, fluid
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("group", "cases"), [("optimizers", 58), ("ctr", 11)])
+def test_conformance_cases_give_the_recorded_values_on_two_servers(group, cases, processes, shared):
+    endpoints = [f"127.0.0.1:{processes.port()}" for _ in range(2)]
+    script = Path(__file__).with_name("conformance_on_servers.py")
+    output = processes.run(["python", "-B", script, shared / "conformance" / "training.py", group, *endpoints]).output
+    assert (output.count("passed "), output.count("FAILED ")) == (cases, 0), output
+
+
+OPTIMIZERS = {
+    "norms": "fluid.optimizer.Lamb(0.01)",
+    "global norm": "fluid.optimizer.Momentum(0.01, 0.9, grad_clip=fluid.clip.GradientClipByGlobalNorm(1.0))",
+    "slices": """fluid.optimizer.RMSProp(
+        fluid.layers.piecewise_decay([2], [0.01, 0.001]), regularization=fluid.regularizer.L2Decay(0.1), epsilon=0.01,
+        grad_clip=fluid.clip.GradientClipByValue(0.1))""",
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_norms_schedules_and_decay_give_the_same_bits_on_one_and_three_servers(name, cluster, tmp_path):
+    script = source(f"loss = network()[1]\ntrain(distribute(loss, {OPTIMIZERS[name]}), range(4))\ndump()")
+    for servers in (1, 3):
+        cluster(script, servers=servers, trainers=1, native=True, env={"DUMP": servers}).wait()
+    assert_same(tmp_path / "3.npz", tmp_path / "1.npz")
+    loss = network()[1]
+    eval(OPTIMIZERS[name]).minimize(loss)
+    assert_same(tmp_path / "3.npz", run_locally([batch(0, step) for step in range(4)]), 1e-4)
+
+
+def run_locally(feeds):
+    with fluid.scope_guard(fluid.Scope()):
+        fluid.Executor().run(fluid.default_startup_program())
+        for feed in feeds:
+            fluid.Executor().run(feed=feed)
+        return state()
+
+
+def embed(ids, name, **options):
+    return fluid.layers.embedding(
+        ids, [50, 4], is_sparse=True, param_attr=fluid.ParamAttr(name, **options.pop("attr", {})), **options
+    )
+
+
+def computed_ids(ids):
+    """The ids of the second lookup are made after the first has run."""
+    first = embed(ids, "table", padding_idx=3)
+    return first * embed(ids + 1, "table")
+
+
+def ids_from_another_table(ids):
+    first = embed(ids, "table")
+    return first + embed(fluid.layers.topk(first, 1)[1], "second")
+
+
+def tied_weights(ids):
+    rows = embed(ids, "table")
+    return fluid.layers.matmul(rows, fluid.default_main_program().global_block().var("table"), transpose_y=True)
+
+
+def frozen_table(ids):
+    values = fluid.initializer.NumpyArrayInitializer(np.arange(200, dtype="float32").reshape(50, 4) / 100)
+    return fluid.layers.fc(embed(ids, "table", attr={"initializer": values, "trainable": False}), 3)
+
+
+def no_table(ids):
+    return fluid.layers.fc(fluid.layers.cast(ids, "float64") / 40, 3)
+
+
+@pytest.mark.parametrize("build", [computed_ids, ids_from_another_table, tied_weights, frozen_table, no_table])
+def test_unusual_uses_of_tables_train_as_they_do_locally(build):
+    fluid.default_startup_program().random_seed = 3
+    loss = fluid.layers.mean(fluid.layers.square(build(fluid.data("a", [-1, 1], "int64"))))
+    fleet.init()
+    fleet.distributed_optimizer(fluid.optimizer.Adagrad(0.1)).minimize(loss)
+    executor = fluid.Executor()
+    executor.run(fleet.startup_program)
+    feeds = [{"a": batch(0, step)["a"]} for step in range(3)]
+    for feed in feeds:
+        executor.run(fleet.main_program, feed)
+    trained = state()
+    fleet.stop_worker()
+    assert_same(trained, run_locally(feeds), 1e-5)
+
+
+def test_a_trainer_holds_no_table_and_no_accumulator():
+    loss = network()[1]
+    fleet.init()
+    fleet.distributed_optimizer(fluid.optimizer.Adam(0.01)).minimize(loss)
+    fluid.Executor().run(fleet.startup_program)
+    fluid.Executor().run(fleet.main_program, batch(0, 0))
+    assert_same(state(), alone([batch(0, 0)]), 1e-5)
+    fleet.stop_worker()
+    assert fluid.global_scope().local_var_names() == ["fc_0.b_0", "fc_0.w_0", "fc_1.b_0", "fc_1.w_0", "learning_rate_0"]
+
+
+def test_misuse_of_fleet_is_explained():
+    loss = network()[1]
+    fleet.init()
+    config = fluid.DistributeTranspilerConfig()
+    config.mode = "nccl2"
+    with fluid.program_guard(fluid.Program(), fluid.Program()), pytest.raises(oarlock.errors.Error, match="'nccl2'"):
+        fleet.distributed_optimizer(fluid.optimizer.SGD(0.1), config).minimize(network()[1])
+    with pytest.raises(TypeError, match="expected a strategy"):
+        fleet.distributed_optimizer(fluid.optimizer.SGD(0.1), "async")
+    with pytest.raises(oarlock.errors.Error, match="is for servers"):
+        fleet.run_server()
+    fleet.distributed_optimizer(fluid.optimizer.SGD(0.1)).minimize(loss)
+    executor = fluid.Executor()
+    executor.run(fleet.startup_program)
+    with pytest.raises(oarlock.errors.Error, match=r"hold table as float32\[1000, 8\]"):
+        fluid.global_scope().find_var("table").get_tensor().set(np.zeros((2, 2), "float32"), fluid.CPUPlace())
+    fleet.stop_worker()
+    with pytest.raises(oarlock.errors.Error, match="before fleet.stop_worker"):
+        fleet.save_persistables(executor, "too late")
+
+
+def test_split_files_gives_each_file_to_one_trainer(processes):
+    shares = []
+    for rank in range(3):
+        fleet.init(fleet.UserDefinedRoleMaker(rank, fleet.Role.WORKER, 3, [f"127.0.0.1:{processes.port()}"]))
+        shares.append(fleet.split_files(list("abcde")))
+    assert shares == [["a", "b"], ["c", "d"], ["e"]]
