@@ -18,6 +18,7 @@ _PUBLIC = {
     "errors": "oarlock.errors",
     "fleet": "oarlock.fleet",
     "fluid": "oarlock.fluid",
+    "models": "oarlock.models",
     "reader": "oarlock.reader",
 }
 

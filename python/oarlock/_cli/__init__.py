@@ -10,6 +10,8 @@ from oarlock.errors import Error
 
 # Each subcommand and its line in the help. `oarlock NAME` imports `command` from the module NAME beside this file.
 COMMANDS = {
+    "train": "Train a click model on data files, with no script.",
+    "predict": "Print a trained model's probability for each row.",
     "run": "Run a script that imports paddle.",
     "launch": "Run a script on a cluster of servers and trainers.",
     "status": "Show what a running server has done.",

@@ -1,0 +1,134 @@
+"""Trains the model that an output folder's settings describe, alone or as one process of a cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import oarlock
+from oarlock import data, fluid, models
+from oarlock._data.sources import import_extra
+from oarlock._train import feeds
+from oarlock._train.layout import Hints
+from oarlock._train.progress import Progress
+from oarlock._train.settings import CHECKPOINTS, LOGS, MODEL, Settings
+from oarlock.errors import Error
+from oarlock.fluid import layers
+
+_LARGEST_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Run:
+    """What may change when training resumes."""
+
+    output: str
+    files: Sequence[str]
+    hints: Hints
+    passes: int
+    threads: int
+    checkpoint_steps: int
+    max_bad_lines: int
+    tensorboard: bool
+
+
+def log_writer(folder: Path) -> Any:
+    return import_extra("tensorboardX", "tensorboard", "--tensorboard").SummaryWriter(str(folder / LOGS))
+
+
+def open_dataset(
+    kind: str, variables: list[fluid.Variable], paths: Sequence[str], formats: Mapping[str, data.Format], skipped: int
+) -> Any:
+    dataset = fluid.DatasetFactory().create_dataset(kind)
+    dataset.set_use_var(variables)
+    dataset.set_filelist([path for path in paths if path in formats])
+    dataset.set_format(formats.__getitem__)
+    dataset.set_max_bad_lines(skipped)
+    return dataset
+
+
+class _Network:
+    def __init__(self, settings: Settings) -> None:
+        fluid.default_startup_program().random_seed = settings.seed
+        self.feeds, features = feeds.declare(settings)
+        self.label = fluid.data("label", [None, 1], "float32")
+        logit = models.MODELS[settings.model](features)
+        # With a sum, a row's gradient does not depend on the batch size, and nor does the accumulators' first value.
+        self.loss = layers.reduce_sum(layers.sigmoid_cross_entropy_with_logits(logit, self.label))
+        self.optimizer = fluid.optimizer.Adagrad(settings.learning_rate, initial_accumulator_value=1e-3)
+        self.among_sampled = layers.sigmoid(logit)
+        # Dropping negatives multiplied the odds by 1 / rate.
+        self.probability = layers.sigmoid(logit + math.log(settings.negative_rate))
+
+
+def _training_data(settings: Settings, run: Run, network: _Network, fleet: Any) -> Any:
+    paths = list(run.files) if fleet is None else list(run.files)[fleet.worker_index() :: fleet.worker_num()]
+    formats = feeds.formats(settings, paths, run.hints, labelled=True)
+    kind = "InMemoryDataset" if settings.in_memory else "QueueDataset"
+    dataset = open_dataset(kind, [*network.feeds, network.label], paths, formats, run.max_bad_lines)
+    dataset.set_thread(run.threads)
+    dataset.set_shuffle_seed(settings.seed)
+    dataset.set_negative_rate(network.label, settings.negative_rate)
+    batch_size = _LARGEST_BATCH
+    if settings.in_memory:
+        dataset.load_into_memory()
+        dataset.global_shuffle(fleet)
+        rows = dataset.get_memory_data_size(fleet)
+        if rows == 0:
+            raise Error("no row is left to train on")
+        # A small file needs small batches, or a pass would be only a few steps.
+        batch_size = min(max(rows // 500, 8), _LARGEST_BATCH)
+    trainers = 1 if fleet is None else fleet.worker_num()
+    dataset.set_batch_size(max((settings.batch_size or batch_size) // trainers, 1))
+    return dataset
+
+
+def fit(run: Run, fleet: Any = None) -> None:
+    """`fleet` is None for one process, and else initialised."""
+    folder = Path(run.output)
+    settings = Settings.load(folder)
+    network = _Network(settings)
+    optimizer = network.optimizer
+    if fleet is not None:
+        optimizer = fleet.distributed_optimizer(optimizer, fleet.StrategyFactory.create_sync_strategy())
+    optimizer.minimize(network.loss)
+    if fleet is not None and fleet.is_server():
+        fleet.init_server()
+        return fleet.run_server()
+
+    executor, program = fluid.Executor(fluid.CPUPlace()), fluid.default_main_program()
+    if fleet is not None:
+        fleet.init_worker()
+    executor.run(fluid.default_startup_program())
+    is_first = fleet is None or fleet.is_first_worker()
+    dataset = _training_data(settings, run, network, fleet)
+    manager = oarlock.CheckpointManager(folder / CHECKPOINTS, keep=2)
+    if manager.restore(executor, program, dataset) is not None and is_first:
+        done = dataset.passes >= run.passes
+        print(f"passes already done: {dataset.passes}" if done else f"resuming pass {dataset.passes + 1}", flush=True)
+
+    writer = log_writer(folder) if run.tensorboard and is_first else None
+    with contextlib.closing(Progress(run.passes, fleet.worker_num() if fleet else 1, is_first, writer)) as progress:
+        while dataset.passes < run.passes:
+            progress.begin_pass(dataset.passes)
+            executor.train_from_dataset(
+                program,
+                dataset,
+                fetch_list=[network.among_sampled, network.label],
+                print_period=1,
+                on_fetch=progress.after_step,
+                checkpoint=manager,
+                checkpoint_steps=run.checkpoint_steps,
+            )
+            progress.show(1.0)
+            manager.save(executor, program)
+    if is_first:
+        names = [feed.name for feed in network.feeds]
+        fluid.io.save_inference_model(str(folder / MODEL), names, [network.probability], executor, program)
+    if fleet is not None:
+        fleet.stop_worker()
+    return None

@@ -1,0 +1,19 @@
+"""One server or trainer of `oarlock train --servers N --trainers N`. Its argument is a file with the `Run`."""
+
+import json
+import sys
+from pathlib import Path
+
+from oarlock import fleet
+from oarlock._train.fit import Run, fit
+from oarlock._train.layout import Hints
+from oarlock.errors import Error
+from oarlock.fleet.role_maker import PaddleCloudRoleMaker
+
+if __name__ == "__main__":
+    given = json.loads(Path(sys.argv[1]).read_bytes())
+    try:
+        fleet.init(PaddleCloudRoleMaker())
+        fit(Run(**{**given, "hints": Hints(**given["hints"])}), fleet)
+    except (Error, OSError) as error:
+        sys.exit(f"{type(error).__name__}: {error}")
