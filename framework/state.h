@@ -47,7 +47,7 @@ class Restore {
 
 enum class SnapshotKind {
   kWhole,
-  kDelta,    // Of a hash table, only what changed since the last snapshot that was marked saved, or the last restore.
+  kDelta,    // Of a hash table, only what changed since the last snapshot that was marked saved. All, after a restore.
   kWeights,  // Of a hash table, no optimizer state and no counters.
 };
 

@@ -138,10 +138,9 @@ void commit_on_store(FileSystem& fs, const std::string& folder, Staging& staging
 std::vector<VariableRecord> reread(FileReader& file, const std::string& path, std::vector<VariableRecord> records) {
   uint64_t offset = 0;
   for (VariableRecord& record : records) {
-    VariableLayout layout = read_layout(file, path, offset, record.entry.meta.kind);
+    const VariableLayout layout = read_layout(file, path, offset, record.entry.meta.kind);
     offset = layout.end;
-    record.entry = {record.entry.name, layout.meta.without_lod(), layout.row_count};
-    record.delta = layout.delta;
+    record = layout.record(record.entry.name, record.fingerprint);
   }
   return records;
 }

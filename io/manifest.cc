@@ -42,6 +42,18 @@ VarKind kind_from_name(const std::string& name) {
   fail("'{}' is not a kind of variable", name);
 }
 
+const char* content_name(SnapshotKind content) {
+  if (content == SnapshotKind::kDelta) return "delta";
+  return content == SnapshotKind::kWeights ? "weights" : "whole";
+}
+
+SnapshotKind content_from_name(const std::string& name) {
+  for (const SnapshotKind content : {SnapshotKind::kWhole, SnapshotKind::kDelta, SnapshotKind::kWeights}) {
+    if (name == content_name(content)) return content;
+  }
+  fail("'{}' is not a way to store a hash table", name);
+}
+
 json to_json(const VariableRecord& record) {
   const Meta& meta = record.entry.meta;
   json out;
@@ -51,7 +63,10 @@ json to_json(const VariableRecord& record) {
   out["shape"] = Ints(meta.shape.begin(), meta.shape.end());
   if (meta.kind != VarKind::kTensor) out["rows"] = record.entry.row_count;
   if (!record.fingerprint.empty()) out["fingerprint"] = record.fingerprint;
-  if (record.delta) out["delta"] = true;
+  if (meta.kind == VarKind::kResource) {
+    out["content"] = content_name(record.content);
+    out["accumulators"] = record.accumulators;
+  }
   return out;
 }
 
@@ -63,7 +78,10 @@ VariableRecord variable_from(const json& in) {
   record.entry.meta.shape = Shape(in.at("shape").get<Ints>());
   record.entry.row_count = in.value("rows", int64_t{0});
   record.fingerprint = in.value("fingerprint", "");
-  record.delta = in.value("delta", false);
+  if (record.entry.meta.kind == VarKind::kResource) {
+    record.content = content_from_name(in.at("content"));
+    record.accumulators = in.at("accumulators").get<Names>();
+  }
   return record;
 }
 

@@ -18,7 +18,9 @@ inline constexpr std::string_view kStagingPrefix = ".oarlock-staging-";
 struct VariableRecord {
   StateEntry entry;         // Without sequence offsets, which only the file holds.
   std::string fingerprint;  // Of the feeds and ops upstream of it; empty if no forward op reads it.
-  bool delta = false;       // A hash table's changes since the checkpoint's base.
+  // Of a hash table: how much of it is stored, and which optimizer accumulators lie beside each row.
+  SnapshotKind content = SnapshotKind::kWhole;
+  Names accumulators;
 };
 
 struct FileRecord {

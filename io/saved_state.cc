@@ -117,15 +117,22 @@ std::optional<StoredVariable> SavedState::find(const std::string& file, VarKind 
   }
   FileReader* in = reader(file);
   if (in == nullptr) return std::nullopt;
-  const VariableLayout layout = read_layout(*in, join_path(folder_, file), 0, kind);
-  return StoredVariable{{{file, layout.meta.without_lod(), layout.row_count}, "", layout.delta}, file};
+  return StoredVariable{read_layout(*in, join_path(folder_, file), 0, kind).record(file, ""), file};
 }
 
-bool SavedState::starts_like_tensor(const std::string& file) {
+std::optional<StoredVariable> SavedState::find_plain(const std::string& file) {
   FileReader* in = reader(file);
-  uint32_t version = 1;
-  if (in != nullptr && in->size() >= sizeof(version)) in->read(0, std::as_writable_bytes(std::span(&version, 1)));
-  return version == 0;
+  const std::optional<VarKind> kind = in != nullptr ? kind_by_start(*in) : std::nullopt;
+  if (!kind) return std::nullopt;
+  try {
+    return find(file, *kind);
+  } catch (const IoError& first_error) {
+    try {
+      return find(file, VarKind::kRows);
+    } catch (const IoError&) {
+      throw first_error;
+    }
+  }
 }
 
 std::vector<StoredVariable> SavedState::find_combined(const std::string& file) {

@@ -23,6 +23,7 @@ struct Transfer {
   std::string name;
   // For a warm start, the shape of the holder's tensor: only the part that overlaps is written.
   std::optional<Shape> shape;
+  bool weights_only = false;  // A hash table's rows get fresh accumulators, and its counters start again.
 };
 
 class SavedState {
@@ -36,8 +37,8 @@ class SavedState {
 
   // The variable that has a file to itself, if there is one. `kind` says how to read a file that is not listed.
   std::optional<StoredVariable> find(const std::string& file, VarKind kind = VarKind::kTensor);
-  // Tells a tensor file, whole or not, from the other things that a folder may hold.
-  bool starts_like_tensor(const std::string& file);
+  // The variable in a file that is not listed, of whatever kind. Nothing if the file does not start like one.
+  std::optional<StoredVariable> find_plain(const std::string& file);
   // The tensors of a combined file. Those of a file that is not listed have no names.
   std::vector<StoredVariable> find_combined(const std::string& file);
   // A whole file, checked if it is listed.

@@ -96,7 +96,10 @@ class SavedState::Loader {
     restore_ = holder.restore(entries());
     try {
       for_each_chain([&](size_t i) {
-        for (const Link& link : chains_[i].links) copy(link, chains_[i]);
+        const Chain& chain = chains_[i];
+        // A table that the holder lacks is made from the first description that comes. The rules may have changed.
+        if (chain.links.size() > 1) apply(chain.entries.at(0), chain.links.back().layouts.front().opening_block);
+        for (const Link& link : chain.links) copy(link, chain);
       });
       restore_->finish();
     } catch (Error& error) {
@@ -122,11 +125,11 @@ class SavedState::Loader {
   static Chain chain_to(SavedState& newest, const StoredVariable& source) {
     Chain chain{source.file, source.record.entry.meta.kind, {{&newest}}};
     SavedState* state = &newest;
-    for (bool delta = source.record.delta; delta;) {
+    for (bool delta = source.record.content == SnapshotKind::kDelta; delta;) {
       SavedState* base = state->base_.get();
       const auto before = base != nullptr ? base->find(source.file, chain.kind) : std::nullopt;
       if (!before) fail<IoError>("{} is a delta, and has no base", join_path(state->folder_, source.file));
-      delta = before->record.delta;
+      delta = before->record.content == SnapshotKind::kDelta;
       state = base;
       chain.links.push_back({state});
     }
@@ -190,12 +193,22 @@ class SavedState::Loader {
       uint64_t size = 0;
       std::memcpy(&size, scan.read(at, sizeof(size)).data(), sizeof(size));
       at += sizeof(size);
-      require<IoError>(at <= end && size <= end - at, "{} changed while it was being read", transfers_[entry].name);
-      const auto block = scan.read(at, size);
+      require<IoError>(at <= end && size <= end - at, "{} is damaged", transfers_[entry].source.file);
+      apply(entry, scan.read(at, size));
       at += size;
-      const std::lock_guard lock(mutex_);
-      restore_->apply_block(entry, block);
     }
+  }
+
+  void apply(size_t entry, std::span<const std::byte> block) {
+    const Transfer& transfer = transfers_[entry];
+    std::vector<std::byte> weights;
+    if (transfer.weights_only) {
+      weights = weights_of_block(block, transfer.source.record.entry.meta.dim(1));
+      if (weights.empty()) return;
+      block = weights;
+    }
+    const std::lock_guard lock(mutex_);
+    restore_->apply_block(entry, block);
   }
 
   void copy_elements(Scan& scan, const VariableLayout& layout, size_t entry) {

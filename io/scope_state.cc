@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "framework/hash_table.h"
 #include "io/frozen_bytes.h"
 
 namespace oarlock {
@@ -14,7 +15,7 @@ constexpr size_t kLeastBudget = size_t{16} << 20;
 
 class ScopeSnapshot : public Snapshot {
  public:
-  ScopeSnapshot(const Scope& scope, const Names& names, SnapshotKind /*kind*/) {
+  ScopeSnapshot(const Scope& scope, const Names& names, SnapshotKind kind) {
     scope.require_whole();
     size_t total = 0;
     for (const std::string& name : names) {
@@ -28,7 +29,11 @@ class ScopeSnapshot : public Snapshot {
       const Variable& variable = *scope.find(name);
       StateEntry& entry = entries_.emplace_back(StateEntry{name, variable.meta()});
       Source& source = sources_.emplace_back();
-      require(variable.kind() != VarKind::kResource, "cannot save '{}': it is not a tensor", name);
+      if (variable.kind() == VarKind::kResource) {
+        source.table = HashTable::in(variable).snapshot(kind);
+        entry.row_count = source.table->row_count();
+        continue;
+      }
       if (variable.kind() == VarKind::kRows) {
         source.ids.assign(variable.ids().begin(), variable.ids().end());
         entry.row_count = static_cast<int64_t>(source.ids.size());
@@ -43,19 +48,25 @@ class ScopeSnapshot : public Snapshot {
   std::span<const std::byte> next(size_t entry) override {
     constexpr size_t kIdsPerPiece = size_t{1} << 17;
     Source& source = sources_.at(entry);
+    if (source.table) return source.table->next();
     if (source.ids_read == source.ids.size()) return source.values->next(piece_);
     const size_t count = std::min(kIdsPerPiece, source.ids.size() - source.ids_read);
     source.ids_read += count;
     return std::as_bytes(std::span(source.ids).subspan(source.ids_read - count, count));
   }
 
-  void mark_saved() override {}
+  void mark_saved() override {
+    for (const Source& source : sources_) {
+      if (source.table) source.table->mark_saved();
+    }
+  }
 
  private:
   struct Source {
     Ints ids;
     size_t ids_read = 0;
     std::unique_ptr<FrozenBytes> values;
+    std::unique_ptr<TableSnapshot> table;
   };
 
   std::vector<StateEntry> entries_;
@@ -63,16 +74,32 @@ class ScopeSnapshot : public Snapshot {
   std::vector<std::byte> piece_;
 };
 
+HashTable* table_in(const Variable& variable) {
+  return variable.kind() == VarKind::kResource ? dynamic_cast<HashTable*>(variable.resource().get()) : nullptr;
+}
+
+bool can_take(const HashTable* table, const TableSpec& stored) {
+  return table != nullptr && table->spec().width == stored.width &&
+         (table->spec().state == stored.state || stored.state.empty());
+}
+
 class ScopeRestore : public Restore {
  public:
-  ScopeRestore(Scope& scope, const std::vector<StateEntry>& entries) : scope_(scope), entries_(entries) {
+  ScopeRestore(Scope& scope, const std::vector<StateEntry>& entries, bool fixed_tables)
+      : scope_(scope), entries_(entries), fixed_tables_(fixed_tables) {
     for (const StateEntry& entry : entries) variables_.push_back(&scope.var(entry.name));
   }
 
   // The variables lose their values, so that a later load of only some of them cannot hide the damage.
   ~ScopeRestore() override {
     if (!started_ || finished_) return;
-    for (Variable* variable : variables_) *variable = Variable();
+    for (Variable* variable : variables_) {
+      if (HashTable* table = table_in(*variable); table != nullptr && fixed_tables_) {
+        table->clear();
+      } else {
+        *variable = Variable();
+      }
+    }
     scope_.set_damaged("a load into this scope failed halfway; load it again before it runs or is saved");
   }
 
@@ -90,8 +117,15 @@ class ScopeRestore : public Restore {
     std::ranges::copy(bytes, variable.tensor().mutable_bytes(offset, bytes.size()).begin());
   }
 
-  void apply_block(size_t entry, std::span<const std::byte> /*block*/) override {
-    fail("'{}' is not a hash table", entries_.at(entry).name);
+  void apply_block(size_t entry, std::span<const std::byte> bytes) override {
+    require(entries_.at(entry).meta.kind == VarKind::kResource, "'{}' is not a hash table", entries_[entry].name);
+    start();
+    const TableBlock block(bytes);
+    Variable& variable = *variables_[entry];
+    if (block.spec && !fixed_tables_ && !can_take(table_in(variable), *block.spec)) {
+      variable.set_resource(std::make_shared<HashTable>(*block.spec), block.spec->meta());
+    }
+    HashTable::in(variable).apply(block);
   }
 
   void finish() override {
@@ -105,7 +139,9 @@ class ScopeRestore : public Restore {
     if (std::exchange(started_, true)) return;
     for (size_t i = 0; i < entries_.size(); ++i) {
       const StateEntry& entry = entries_[i];
-      if (entry.meta.kind == VarKind::kRows) {
+      if (entry.meta.kind == VarKind::kResource) {
+        if (HashTable* table = table_in(*variables_[i])) table->clear();
+      } else if (entry.meta.kind == VarKind::kRows) {
         variables_[i]->reset_rows(entry.meta, entry.row_count);
       } else {
         variables_[i]->dense().reset(entry.meta);
@@ -116,6 +152,7 @@ class ScopeRestore : public Restore {
   Scope& scope_;
   std::vector<StateEntry> entries_;
   std::vector<Variable*> variables_;
+  bool fixed_tables_;
   bool started_ = false;
   bool finished_ = false;
 };
@@ -132,7 +169,7 @@ std::unique_ptr<Snapshot> ScopeState::snapshot(const Names& names, SnapshotKind 
 }
 
 std::unique_ptr<Restore> ScopeState::restore(const std::vector<StateEntry>& entries) {
-  return std::make_unique<ScopeRestore>(scope_, entries);
+  return std::make_unique<ScopeRestore>(scope_, entries, tables_ == Tables::kFixed);
 }
 
 }  // namespace oarlock

@@ -12,7 +12,13 @@ namespace oarlock {
 // they may outlive this object and the scope.
 class ScopeState : public StateHolder {
  public:
-  explicit ScopeState(Scope& scope) : scope_(scope) {}
+  // A restore fills the scope's own hash table, which keeps its rules.
+  enum class Tables {
+    kReplaceable,  // If there is none, or it cannot take the stored rows, one is made as it was stored.
+    kFixed,        // For a server, whose table knows its part. Even a restore that fails leaves it there, empty.
+  };
+
+  explicit ScopeState(Scope& scope, Tables tables = Tables::kReplaceable) : scope_(scope), tables_(tables) {}
 
   bool holds(const std::string& name) const override;
   std::unique_ptr<Snapshot> snapshot(const Names& names, SnapshotKind kind) override;
@@ -20,6 +26,7 @@ class ScopeState : public StateHolder {
 
  private:
   Scope& scope_;
+  Tables tables_;
 };
 
 // What `first` holds is there, and all else is in `rest`.

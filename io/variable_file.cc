@@ -5,6 +5,9 @@
 #include <bit>
 #include <cstring>
 
+#include "framework/row_store.h"
+#include "framework/table_block.h"
+
 namespace oarlock {
 namespace {
 
@@ -13,15 +16,19 @@ static_assert(std::endian::native == std::endian::little, "Fluid's files are lit
 constexpr std::array<char, 8> kTableMagic = {'O', 'A', 'R', 'T', 'A', 'B', 'L', '1'};
 constexpr uint64_t kMaxLodLevels = 64;
 constexpr int32_t kMaxDescBytes = 1024;
+constexpr uint64_t kMaxOpeningBytes = uint64_t{1} << 16;
+// A table's file stores the place in this list.
+constexpr std::array kTableContents = {SnapshotKind::kWhole, SnapshotKind::kDelta, SnapshotKind::kWeights};
 
 class Cursor {
  public:
   Cursor(FileReader& file, uint64_t offset) : file_(file), offset_(offset) {}
 
   uint64_t offset() const { return offset_; }
+  uint64_t left() const { return file_.size() - offset_; }
 
   Extent skip(uint64_t count, uint64_t size) {
-    require(size == 0 || count <= (file_.size() - offset_) / size, "it is cut short, at {} bytes", file_.size());
+    require(size == 0 || count <= left() / size, "it is cut short, at {} bytes", file_.size());
     offset_ += count * size;
     return {offset_ - count * size, count * size};
   }
@@ -99,14 +106,32 @@ VariableLayout read_rows(Cursor& in) {
   return layout;
 }
 
+std::optional<TableSpec> opening_spec(std::span<const std::byte> block) {
+  try {
+    return TableBlock(block).spec;
+  } catch (const IoError& error) {
+    fail("{}", error.what());  // Not the disk's own failure, so the caller names the file.
+  }
+}
+
+// A table has its file to itself, and ends as it begins.
 VariableLayout read_table(Cursor& in) {
   require(in.value<std::array<char, 8>>() == kTableMagic, "it does not start like one");
   VariableLayout layout{in.description().with_kind(VarKind::kResource)};
   layout.row_count = in.value<int64_t>();
-  layout.delta = in.value<uint8_t>() != 0;
+  const auto content = in.value<uint8_t>();
+  require(content < kTableContents.size(), "its content is of the unknown kind {}", content);
+  layout.content = kTableContents[content];
   const uint64_t start = in.offset();
-  while (const auto size = in.value<uint64_t>()) in.skip(size, 1);
-  layout.extents = {{start, in.offset() - sizeof(uint64_t) - start}};
+  const auto opening_size = in.value<uint64_t>();
+  require(opening_size <= kMaxOpeningBytes, "its first block claims {} bytes", opening_size);
+  layout.opening_block = in.array<std::byte>(opening_size);
+  const std::optional<TableSpec> spec = opening_spec(layout.opening_block);
+  if (!spec || spec->meta().shape != layout.meta.shape) fail("its first block does not describe it");
+  layout.accumulators = spec->state;
+  in.skip(in.left() - std::min(in.left(), sizeof(kTableMagic)), 1);
+  layout.extents = {{start, in.offset() - start}};
+  require(in.value<std::array<char, 8>>() == kTableMagic, "it does not end like one");
   return layout;
 }
 
@@ -135,14 +160,20 @@ class EntryWriter {
     if (auto& checkpoint = out.manifest().checkpoint) finite_ = &checkpoint->finite;
   }
 
-  void write(bool delta) {
-    if (entry_.meta.kind == VarKind::kResource) return write_table(delta);
+  VariableRecord write(SnapshotKind content, const std::string& fingerprint) {
+    VariableRecord record{{entry_.name, entry_.meta.without_lod(), entry_.row_count}, fingerprint};
+    if (entry_.meta.kind == VarKind::kResource) {
+      record.content = content;
+      record.accumulators = write_table(content);
+      return record;
+    }
     if (entry_.meta.kind == VarKind::kRows) {
       write_rows();
     } else {
       write_tensor();
     }
     require(pending_.empty() && snapshot_.next(index_).empty(), "{} has more bytes than its shape", entry_.name);
+    return record;
   }
 
  private:
@@ -201,18 +232,24 @@ class EntryWriter {
     copy(entry_.meta.dtype, values.count());
   }
 
-  void write_table(bool delta) {
+  // Returns the names of the accumulators.
+  Names write_table(SnapshotKind content) {
     put(kTableMagic);
     put_description(entry_.meta.shape);
     put(entry_.row_count);
-    put(static_cast<uint8_t>(delta));
-    for (auto block = snapshot_.next(index_); !block.empty(); block = snapshot_.next(index_)) {
-      put(uint64_t{block.size()});
+    put(static_cast<uint8_t>(std::ranges::find(kTableContents, content) - kTableContents.begin()));
+    Names accumulators;
+    for (auto bytes = snapshot_.next(index_); !bytes.empty(); bytes = snapshot_.next(index_)) {
+      const TableBlock block(bytes);
+      if (block.spec) accumulators = block.spec->state;
+      if (finite_ != nullptr && *finite_) *finite_ = block.is_finite();
+      put(uint64_t{bytes.size()});
       flush();
-      out_.write(block);
+      out_.write(bytes);
     }
-    put(uint64_t{0});
+    put(kTableMagic);
     flush();
+    return accumulators;
   }
 
   Staging& out_;
@@ -240,6 +277,35 @@ VariableLayout read_layout(FileReader& file, const std::string& path, uint64_t o
   }
 }
 
+std::optional<VarKind> kind_by_start(FileReader& file) {
+  std::array<char, 8> start{1, 1, 1, 1};
+  file.read(0, std::as_writable_bytes(std::span(start).first(std::min<uint64_t>(start.size(), file.size()))));
+  if (start == kTableMagic) return VarKind::kResource;
+  return std::count(start.begin(), start.begin() + 4, 0) == 4 ? std::optional(VarKind::kTensor) : std::nullopt;
+}
+
+std::vector<std::byte> weights_of_block(std::span<const std::byte> bytes, int64_t width) {
+  TableBlock block(bytes);
+  std::vector<std::byte> out;
+  if (block.head.content == BlockHead::kCandidates) return out;
+  const auto append = [&](std::span<const std::byte> part) { out.insert(out.end(), part.begin(), part.end()); };
+  out.reserve(bytes.size());
+  if (block.spec) {
+    block.spec->state.clear();
+    block.spec->state_values.clear();
+    block.spec->scored = false;
+    append(bytes.first(sizeof(block.head) + sizeof(block.step)));
+    append(bytes_of(block.spec->to_bytes()));
+    return out;
+  }
+  require<IoError>(block.head.floats >= width, "a block of a hash table is narrower than the table");
+  const size_t stride = record::bytes(std::exchange(block.head.floats, static_cast<uint32_t>(width)));
+  append(std::as_bytes(std::span(&block.head, 1)));
+  append(block.removed);
+  for (size_t at = 0; at < block.records.size(); at += stride) append(block.records.subspan(at, record::bytes(width)));
+  return out;
+}
+
 uint64_t checksum_of(FileReader& file) {
   Checksum checksum;
   std::vector<std::byte> buffer(std::min<uint64_t>(file.size(), kPieceBytes));
@@ -258,10 +324,7 @@ void write_variables(Staging& staging, Snapshot& snapshot, size_t first, std::sp
     std::vector<VariableRecord> records;
     staging.begin_file(file);
     for (; i < placements.size() && placements[i].file == file; ++i) {
-      const StateEntry& entry = snapshot.entries().at(first + i);
-      const bool delta = kind == SnapshotKind::kDelta && entry.meta.kind == VarKind::kResource;
-      EntryWriter(staging, snapshot, first + i).write(delta);
-      records.push_back({{entry.name, entry.meta.without_lod(), entry.row_count}, placements[i].fingerprint, delta});
+      records.push_back(EntryWriter(staging, snapshot, first + i).write(kind, placements[i].fingerprint));
     }
     staging.end_file(std::move(records));
   }

@@ -18,15 +18,27 @@ struct Extent {
 struct VariableLayout {
   Meta meta;
   int64_t row_count = 0;
-  bool delta = false;
+  SnapshotKind content = SnapshotKind::kWhole;  // These three describe a hash table.
+  Names accumulators;
+  std::vector<std::byte> opening_block;
   // Where the entry's bytes are: a tensor's elements; the ids and then the values of sparse rows; or, for a hash table,
   // all its blocks, each behind its 64-bit length.
   std::vector<Extent> extents;
   uint64_t end = 0;
+
+  VariableRecord record(std::string name, std::string fingerprint) const {
+    return {{std::move(name), meta.without_lod(), row_count}, std::move(fingerprint), content, accumulators};
+  }
 };
 
 // Reads the headers of the record at `offset`. Throws IoError, naming `path`, if it is malformed or cut short.
 VariableLayout read_layout(FileReader& file, const std::string& path, uint64_t offset, VarKind kind);
+
+// Whether a file, whole or not, starts like a hash table, like a tensor (as sparse rows do too), or like neither.
+std::optional<VarKind> kind_by_start(FileReader& file);
+
+// A block of a hash table without its accumulators, scores and admission counters. Empty if nothing is left.
+std::vector<std::byte> weights_of_block(std::span<const std::byte> bytes, int64_t width);
 
 uint64_t checksum_of(FileReader& file);
 

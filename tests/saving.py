@@ -4,6 +4,25 @@ import numpy as np
 
 import oarlock.fluid as fluid
 
+PARAMETERS = ["embedding_0.w_0", "fc_0.b_0", "fc_0.w_0", "fc_1.b_0", "fc_1.w_0"]
+io, main = fluid.io, fluid.default_main_program
+
+# How to save, given the executor, the folder and the prediction, and how to load.
+WAYS = {
+    "persistables": (lambda e, d, _: io.save_persistables(e, d), lambda e, d: io.load_persistables(e, d)),
+    "combined": (
+        lambda e, d, _: io.save_persistables(e, d, filename="all"),
+        lambda e, d: io.load_persistables(e, d, filename="all"),
+    ),
+    "params": (lambda e, d, _: io.save_params(e, d), lambda e, d: io.load_params(e, d)),
+    "vars": (lambda e, d, _: io.save_vars(e, d, vars=PARAMETERS), lambda e, d: io.load_vars(e, d, vars=PARAMETERS)),
+    "pickles": (lambda e, d, _: fluid.save(main(), d / "net"), lambda e, d: fluid.load(main(), d / "net")),
+    "inference": (
+        lambda e, d, y: io.save_inference_model(d, ["word"], [y], e, params_filename="__params__"),
+        lambda e, d: io.load_inference_model(d, e, params_filename="__params__"),
+    ),
+}
+
 
 def build(vocabulary=20, hidden=4, optimizer=fluid.optimizer.Adam, dropout=False):
     """Adds an embedding and two layers to the default program, and returns the prediction and the loss."""

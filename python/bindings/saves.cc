@@ -37,7 +37,8 @@ void bind_manifest(nb::module_& module) {
       .def(nb::init<StateEntry, std::string>())
       .def_ro("entry", &VariableRecord::entry)
       .def_ro("fingerprint", &VariableRecord::fingerprint)
-      .def_ro("delta", &VariableRecord::delta);
+      .def_ro("content", &VariableRecord::content)
+      .def_ro("accumulators", &VariableRecord::accumulators);
   nb::class_<FileRecord>(module, "FileRecord")
       .def_ro("size", &FileRecord::size)
       .def_ro("checksum", &FileRecord::checksum)
@@ -75,16 +76,19 @@ void bind_writing(nb::module_& module) {
   module.def("commit_files", [](FileSystem& fs, const nb::bytes& folder, nb::handle fill) {
     unlocked([&, path = string_of(folder)] { commit_files(fs, path, filler(fill)); });
   });
+  module.def("read_manifest", [](FileSystem& fs, const nb::bytes& folder) {
+    return unlocked([&, path = string_of(folder)] { return read_manifest(fs, path); });
+  });
   module.def("accept_files", [](FileSystem& fs, const nb::bytes& folder, const Names& files) {
     unlocked([&, path = string_of(folder)] { accept_files(fs, path, files); });
   });
 }
 
 void restore(SavedState& saved, StateHolder& holder,
-             const std::vector<std::tuple<StoredVariable, std::string, std::optional<Ints>>>& requests) {
+             const std::vector<std::tuple<StoredVariable, std::string, std::optional<Ints>, bool>>& requests) {
   std::vector<Transfer> transfers;
-  for (const auto& [source, name, shape] : requests) {
-    transfers.push_back({source, name, shape ? std::optional(Shape(*shape)) : std::nullopt});
+  for (const auto& [source, name, shape, weights_only] : requests) {
+    transfers.push_back({source, name, shape ? std::optional(Shape(*shape)) : std::nullopt, weights_only});
   }
   saved.restore(holder, transfers);
 }
@@ -109,7 +113,7 @@ void bind_reading(nb::module_& module) {
             return saved.find(file, static_cast<VarKind>(kind));
           },
           Unlocked())
-      .def("starts_like_tensor", &SavedState::starts_like_tensor, Unlocked())
+      .def("find_plain", &SavedState::find_plain, Unlocked())
       .def("find_combined", &SavedState::find_combined, Unlocked())
       .def("read_file",
            [](SavedState& saved, const std::string& file) -> nb::object {

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "framework/hash_table.h"
 #include "io/scope_state.h"
 #include "io/variable_file.h"
 
@@ -91,6 +92,11 @@ void bind_state(nb::module_& module) {
   nb::class_<ScopeState, StateHolder>(module, "ScopeState").def(nb::init<Scope&>(), nb::keep_alive<1, 2>());
   nb::class_<JoinedState, StateHolder>(module, "JoinedState")
       .def(nb::init<StateHolder&, StateHolder&>(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>());
+  module.def("table_accumulators", [](const Variable& table) { return HashTable::in(table).spec().state; });
+  module.def(
+      "table_difference",
+      [](const Variable& left, const Variable& right) { return HashTable::in(left).difference(HashTable::in(right)); },
+      Unlocked());
   module.def("fail_at_exit", &fail_at_exit);
 }
 

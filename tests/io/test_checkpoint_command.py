@@ -3,29 +3,18 @@
 import json
 import os
 import shutil
-import warnings
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import oarlock.fluid as fluid
 from oarlock import CheckpointManager
-from oarlock._cli import main
 from saving import array, feed, flip_bit, put, start, values
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, status=0):
-        with warnings.catch_warnings():
-            result = CliRunner().invoke(main, ["checkpoint", *words], catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.output
-
-    return run
+def run(checkpoint_command):
+    return checkpoint_command
 
 
 def test_verify_names_each_bad_file(tmp_path, run, processes):

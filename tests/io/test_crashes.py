@@ -117,7 +117,9 @@ class LoopDisk:
 
     def mount(self, options="rw"):
         # Without noauto_da_alloc, ext4 itself covers up for a missing fsync before a rename.
-        subprocess.run(["mount", "-o", f"loop,noauto_da_alloc,{options}", self.image, self.path], check=True, timeout=120)
+        subprocess.run(
+            ["mount", "-o", f"loop,noauto_da_alloc,{options}", self.image, self.path], check=True, timeout=120
+        )
 
     def unmount(self):
         subprocess.run(["umount", self.path], check=True, timeout=120)
@@ -170,7 +172,9 @@ for version in range(int(sys.argv[3]), 100_000):
 def test_a_power_cut_during_an_overwrite_leaves_the_old_save_or_the_new(disk, processes, save, way):
     moments, version = random.Random(2), 0
     for _ in range(8):
-        writer = processes.start([sys.executable, processes.script(MODEL + OVERWRITE), way, disk.path / way, version + 1])
+        writer = processes.start(
+            [sys.executable, processes.script(MODEL + OVERWRITE), way, disk.path / way, version + 1]
+        )
         writer.wait_for("saved")
         time.sleep(moments.uniform(0, 0.05))
         disk.cut_power()
@@ -225,9 +229,11 @@ def test_strace_shows_syncs_before_and_after_the_commit(tmp_path, processes):
     script = processes.script(MODEL + "save('files', 'run', 1)")
     processes.run(["strace", "-fyo", "trace", "-e", "trace=fsync,/^rename", sys.executable, "-B", script])
     trace = re.sub(r"\.oarlock-staging-\w+", "STAGING", (tmp_path / "trace").read_text())
-    commit = re.search(r'rename.*run/oarlock-manifest.json"[^"]*= 0', trace)
+    commit = re.search(r'rename.*run/oarlock-manifest.json"[^"\n]*= 0', trace)
     parts = trace[: commit.start()], trace[commit.end() :].partition("rename")[0]
-    before, after = ([os.path.relpath(p, tmp_path) for p in re.findall(r"fsync\(\d+<(.*)>\) += 0", part)] for part in parts)
+    before, after = (
+        [os.path.relpath(p, tmp_path) for p in re.findall(r"fsync\(\d+<(.*)>\) += 0", part)] for part in parts
+    )
     staged = [f"run/STAGING/{name}" for name in (*SIZES, "oarlock-manifest.json", "sub")]
     assert before == [*staged, "run/STAGING", "run"]
     assert after[:2] == ["run", "."]

@@ -11,29 +11,12 @@ import pytest
 
 import oarlock.fluid as fluid
 from oarlock.errors import Error, IoError, OarlockWarning
-from saving import array, build, feed, flip_bit, put, start, values
+from saving import PARAMETERS, WAYS, array, build, feed, flip_bit, put, start, values
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 MANIFEST = "oarlock-manifest.json"
-PARAMETERS = ["embedding_0.w_0", "fc_0.b_0", "fc_0.w_0", "fc_1.b_0", "fc_1.w_0"]
 io, main = fluid.io, fluid.default_main_program
-
-# How to save, given the executor, the folder and the prediction, and how to load.
-WAYS = {
-    "persistables": (lambda e, d, _: io.save_persistables(e, d), lambda e, d: io.load_persistables(e, d)),
-    "combined": (
-        lambda e, d, _: io.save_persistables(e, d, filename="all"),
-        lambda e, d: io.load_persistables(e, d, filename="all"),
-    ),
-    "params": (lambda e, d, _: io.save_params(e, d), lambda e, d: io.load_params(e, d)),
-    "vars": (lambda e, d, _: io.save_vars(e, d, vars=PARAMETERS), lambda e, d: io.load_vars(e, d, vars=PARAMETERS)),
-    "pickles": (lambda e, d, _: fluid.save(main(), d / "net"), lambda e, d: fluid.load(main(), d / "net")),
-    "inference": (
-        lambda e, d, y: io.save_inference_model(d, ["word"], [y], e, params_filename="__params__"),
-        lambda e, d: io.load_inference_model(d, e, params_filename="__params__"),
-    ),
-}
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -231,7 +214,9 @@ def test_a_later_format_is_refused(tmp_path):
     exe, _ = start()
     io.save_params(exe, tmp_path)
     text = (tmp_path / MANIFEST).read_text()
-    assert json.loads(text)["files"]["fc_0.w_0"]["xxh3"] == xxhash.xxh3_64_hexdigest((tmp_path / "fc_0.w_0").read_bytes())
+    assert json.loads(text)["files"]["fc_0.w_0"]["xxh3"] == xxhash.xxh3_64_hexdigest(
+        (tmp_path / "fc_0.w_0").read_bytes()
+    )
     body = text[: text.rindex(',\n "xxh3"')].replace('"format": 1', '"format": 2')
     (tmp_path / MANIFEST).write_text(f'{body},\n "xxh3": "{xxhash.xxh3_64_hexdigest(body.encode())}"\n}}\n')
     for call in (io.load_params, io.save_params):
@@ -328,7 +313,11 @@ def test_pickles_are_pythons_own_and_name_old_numpy(tmp_path):
 
 @pytest.mark.parametrize("protocol", [0, 2, 4])
 def test_pickles_of_arrays_are_read(tmp_path, protocol):
-    arrays = {"f": np.asfortranarray(np.arange(6.0).reshape(2, 3)), "big": np.arange(3, dtype=">i4"), "none": np.zeros(0)}
+    arrays = {
+        "f": np.asfortranarray(np.arange(6.0).reshape(2, 3)),
+        "big": np.arange(3, dtype=">i4"),
+        "none": np.zeros(0),
+    }
     (tmp_path / "net.pdparams").write_bytes(pickle.dumps(arrays, protocol))
     found = fluid.load_program_state(tmp_path / "net")
     assert {name: value.tolist() for name, value in found.items()} == {k: v.tolist() for k, v in arrays.items()}

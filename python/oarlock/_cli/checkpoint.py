@@ -54,7 +54,8 @@ def inspect(folder: str, as_json: bool) -> None:
         click.echo("holds NaN or infinity")
     rows = [("NAME", "TYPE", "SHAPE", "SIZE")]
     for each in summary["variables"]:
-        shape = f"{each['kind']}: {each['rows']} of {each['shape'][1:]}" if "rows" in each else str(each["shape"])
+        shape = f"{each['rows']} rows of {each['shape'][1:]}" if "rows" in each else str(each["shape"])
+        shape += f", {each['content']}" if "content" in each else ""
         rows.append((each["name"], each["dtype"], shape, _size(each["bytes"])))
     rows.append(("total", "", "", _size(sum(each["bytes"] for each in summary["variables"]))))
     widths = [max(map(len, column)) for column in zip(*rows)]

@@ -139,7 +139,7 @@ def save_vars(
     chosen = variables.select(program, vars, predicate)
     if not chosen:
         warn(f"no variable is saved in {place}. Is this the right program?")
-    save_folder(place, program, global_scope(), chosen, _file_name(filename))
+    save_folder(place, program, global_scope(), chosen, _file_name(filename), weights_only=predicate is is_parameter)
 
 
 def save_params(
@@ -172,7 +172,8 @@ def load_vars(
     """
     place, program = _folder(executor, dirname), _program_of(main_program, vars)
     chosen = variables.select(program, vars, predicate)
-    report = loading.load_folder(place, place.open(), program, global_scope(), chosen, _file_name(filename), strict)
+    file, weights_only = _file_name(filename), predicate is is_parameter
+    report = loading.load_folder(place, place.open(), program, global_scope(), chosen, file, strict, weights_only)
     return None if strict else report
 
 
@@ -184,7 +185,7 @@ def load_params(
     *,
     strict: bool = True,
 ) -> LoadReport | None:
-    """Loads the parameters, as `load_vars` does."""
+    """Loads the parameters, as `load_vars` does. The rows of a hash table get fresh optimizer state."""
     return load_vars(executor, dirname, main_program, None, is_parameter, filename, strict=strict)
 
 
@@ -229,7 +230,7 @@ def save_inference_model(
         files[model_file + ".main_program"] = program.desc.serialize_to_string()
     chosen = [] if program_only else variables.select(model, None)
     combined = None if program_only else _base_name(params_filename)
-    save_folder(place, program, global_scope(), chosen, combined, _core.SnapshotKind.WEIGHTS, files)
+    save_folder(place, program, global_scope(), chosen, combined, weights_only=True, other_files=files)
     return fetches
 
 
@@ -260,7 +261,14 @@ def load_inference_model(
         catalog = loading.catalog_of_folder(place, saved, wanted, _base_name(params_filename))
         wanted = [each._replace(fingerprint=None) for each in wanted]
         # Into the scope alone: a model that is loaded to be run must never replace what a job's servers hold.
-        Load(_core.ScopeState(global_scope()), wanted, catalog).run(saved, global_scope())
+        load = Load(_core.ScopeState(global_scope()), wanted, catalog, weights_only=True)
+        trained = inference.trained_tables(global_scope(), chosen)
+        load.run(saved, global_scope())
+        if trained:
+            warn(
+                f"the model's rows replaced those of {loading.listing(trained)}, and their optimizer state is gone."
+                " To go on training, load a model inside `with fluid.scope_guard(fluid.Scope()):`"
+            )
     return [program, feeds, targets]
 
 
@@ -302,13 +310,22 @@ def load(
     _, saved, catalog = _open_any(model_path, wanted)
     state = [each.name for each in chosen if not is_parameter(each)]
     weights = [each for each in wanted if each.name not in state]
-    only_weights = weights and all(each.name in catalog.stored for each in weights)
-    if var_list is None and Place.of(model_path).is_folder() and only_weights:
+    absent: list[str] = []
+    bare: list[str] = []
+    if (
+        var_list is None
+        and Place.of(model_path).is_folder()
+        and weights
+        and all(w.name in catalog.stored for w in weights)
+    ):
         absent = [name for name in state if name not in catalog.stored]
-        wanted = [each for each in wanted if each.name not in absent]
-        if absent:
-            warn(f"{catalog.where} has no {loading.listing(absent)}; these keep their values")
+        bare = [w.name for w in weights if w.accumulators is not None and catalog.stored[w.name].accumulators is None]
+    wanted = [w._replace(accumulators=None) if w.name in bare else w for w in wanted if w.name not in absent]
     Load(variables.holder_of(program, scope), wanted, catalog).run(saved, scope)
+    if absent:
+        warn(f"{catalog.where} has no {loading.listing(absent)}; these keep their values")
+    if bare:
+        warn(f"{catalog.where} has only the weights of {loading.listing(bare)}; their optimizer state starts afresh")
 
 
 def load_program_state(model_path: PathLike, var_list: Sequence[Variable] | None = None) -> dict[str, np.ndarray]:
@@ -318,7 +335,7 @@ def load_program_state(model_path: PathLike, var_list: Sequence[Variable] | None
     place, saved, catalog = _open_any(model_path, wanted)
     scope = _core.Scope()
     if var_list is None:
-        loading.add_plain_tensors(place, saved, catalog)
+        loading.add_plain_files(place, saved, catalog)
         wanted = list(catalog.stored.values())
     if others := [each.name for each in wanted if each.kind != VarType.LOD_TENSOR]:
         warn(f"no array can hold {loading.listing(others)}; use load_vars for these")

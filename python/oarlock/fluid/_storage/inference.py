@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
+from typing import Any
 
+from oarlock import _core
 from oarlock.errors import Error
 from oarlock.fluid import unique_name
 from oarlock.fluid._dtypes import VarType
@@ -58,3 +61,14 @@ def feeds_and_targets(program: Program) -> tuple[list[str], list[Variable]]:
         raise Error("the model has a feed or fetch op without its column or its variable")
     feeds = [op.output("Out")[0] for op in sorted(ends["feed"], key=lambda op: op.attr("col"))]
     return feeds, [block.var(op.input("X")[0]) for op in sorted(ends["fetch"], key=lambda op: op.attr("col"))]
+
+
+def trained_tables(scope: Any, chosen: Sequence[Variable]) -> list[str]:
+    """Those of the variables that the scope holds as hash tables with optimizer state in them."""
+    found = {each.name: scope.find_var(each.name) for each in chosen if each.type == VarType.RAW}
+    with_state = []
+    for name, variable in found.items():
+        with contextlib.suppress(Error):  # It is empty, or no table.
+            if variable is not None and _core.table_accumulators(variable) and _core.HashTable.of(variable).size():
+                with_state.append(name)
+    return with_state

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,12 +28,21 @@ class LoadReport:
     """What `load_persistables(..., strict=False)` did with each variable."""
 
     loaded: list[str] = dataclasses.field(default_factory=list)
-    # The overlap was loaded. The values are the saved shape and the program's.
+    # The overlap was loaded. The values are the saved shape and the program's. Of a hash table, the weights overlap.
     partial: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = dataclasses.field(default_factory=dict)
     missing: list[str] = dataclasses.field(default_factory=list)  # Not saved, and left as they were.
     mismatched: list[str] = dataclasses.field(default_factory=list)  # Of another type or rank, and left as they were.
     unused: list[str] = dataclasses.field(default_factory=list)  # Saved, but not asked for.
     renamed: dict[str, str] = dataclasses.field(default_factory=dict)  # From the program's names to the saved ones.
+
+
+class Transfer(NamedTuple):
+    """What `_core.SavedState.restore` takes for each variable."""
+
+    source: Any
+    name: str
+    shape: tuple[int, ...] | None = None  # The holder's, if only the overlap is to be written.
+    weights_only: bool = False
 
 
 @dataclasses.dataclass
@@ -57,13 +66,22 @@ def listing(names: Iterable[str], separator: str = ", ") -> str:
 
 def describe(program: Program, chosen: Sequence[Variable]) -> list[Described]:
     known = fingerprints(program)
-    return [Described(v.name, int(v.type), convert_dtype(v.dtype), v.shape, known.get(v.name, "")) for v in chosen]
+    reads = (op for op in program.global_block().ops if op.type == "hash_table_read")
+    trained = {op.input("W")[0]: tuple(op.attr("state")) for op in reads}
+    return [
+        Described(
+            v.name, int(v.type), convert_dtype(v.dtype), v.shape, known.get(v.name, ""), None, trained.get(v.name)
+        )
+        for v in chosen
+    ]
 
 
 def describe_stored(stored: Any, listed: bool, name: str | None = None) -> Described:
-    entry = stored.record.entry
-    fingerprint = stored.record.fingerprint if listed else None
-    return Described(name or entry.name, entry.kind, entry.dtype, tuple(entry.shape), fingerprint, stored)
+    record, entry = stored.record, stored.record.entry
+    fingerprint = record.fingerprint if listed else None
+    has_state = entry.kind == variables.HASH_TABLE and record.content != _core.SnapshotKind.WEIGHTS
+    accumulators = tuple(record.accumulators) if has_state else None
+    return Described(name or entry.name, entry.kind, entry.dtype, tuple(entry.shape), fingerprint, stored, accumulators)
 
 
 def listed_files(saved: Any) -> dict[str, Any]:
@@ -143,11 +161,18 @@ def _own_learning_rate(name: str, holder: Any) -> np.ndarray | None:
 
 
 class Load:
-    """One load, all of it decided before anything changes."""
+    """One load, all of it decided before anything changes. `weights_only` leaves out hash tables' optimizer state."""
 
-    def __init__(self, holder: Any, wanted: Sequence[Described], catalog: Catalog, strict: bool = True) -> None:
-        self._holder, self._catalog = holder, catalog
-        self._files: list[tuple[Any, str, tuple[int, ...] | None]] = []
+    def __init__(
+        self,
+        holder: Any,
+        wanted: Sequence[Described],
+        catalog: Catalog,
+        strict: bool = True,
+        weights_only: bool = False,
+    ) -> None:
+        self._holder, self._catalog, self._weights_only = holder, catalog, weights_only
+        self._files: list[Transfer] = []
         self._arrays: dict[str, np.ndarray] = {}
         self._notes: list[str] = []
         self.report = LoadReport()
@@ -184,18 +209,31 @@ class Load:
         return names
 
     def _take(self, wanted: Described, stored: Described, strict: bool) -> bool:
+        if fits(wanted, stored) and wanted.kind == variables.HASH_TABLE:
+            return self._take_table(wanted, stored, strict)
         if fits(wanted, stored):
             self.report.loaded.append(wanted.name)
             if isinstance(stored.source, np.ndarray):
                 self._arrays[wanted.name] = stored.source
             else:
-                self._files.append((stored.source, wanted.name, None))
+                self._files.append(Transfer(stored.source, wanted.name))
             return True
         open_sizes = wanted._replace(shape=(-1,) * len(wanted.shape))
         if strict or wanted.kind != VarType.LOD_TENSOR or -1 in wanted.shape or not fits(open_sizes, stored):
             return False
         self.report.partial[wanted.name] = (stored.shape, wanted.shape)
-        self._files.append((stored.source, wanted.name, wanted.shape))
+        self._files.append(Transfer(stored.source, wanted.name, wanted.shape))
+        return True
+
+    def _take_table(self, wanted: Described, stored: Described, strict: bool) -> bool:
+        other_optimizer = not self._weights_only and wanted.accumulators not in (None, stored.accumulators)
+        if other_optimizer and strict:
+            return False
+        if other_optimizer:
+            self.report.partial[wanted.name] = (stored.shape, wanted.shape)
+        else:
+            self.report.loaded.append(wanted.name)
+        self._files.append(Transfer(stored.source, wanted.name, weights_only=self._weights_only or other_optimizer))
         return True
 
     def _require_all(self, differences: list[str], swapped: list[str]) -> None:
@@ -221,7 +259,7 @@ class Load:
             self._notes.append(f"nothing in {self._catalog.where} overlaps with the program, so nothing was loaded")
 
     def run(self, saved: Any, scope: Any) -> LoadReport:
-        variables.delta_bases.pop(scope, None)
+        variables.delta_owners.pop(scope, None)
         if self._files:
             saved.restore(self._holder, self._files)
         if self._arrays:
@@ -239,14 +277,15 @@ def load_folder(
     chosen: Sequence[Variable],
     filename: str | None,
     strict: bool,
+    weights_only: bool = False,
 ) -> LoadReport:
     wanted = describe(program, chosen)
     catalog = catalog_of_folder(place, saved, wanted, filename)
-    return Load(variables.holder_of(program, scope), wanted, catalog, strict).run(saved, scope)
+    return Load(variables.holder_of(program, scope), wanted, catalog, strict, weights_only).run(saved, scope)
 
 
-def add_plain_tensors(place: Place, saved: Any, catalog: Catalog) -> None:
-    """Adds each file that the manifest does not list and that starts like a tensor."""
+def add_plain_files(place: Place, saved: Any, catalog: Catalog) -> None:
+    """Adds each file that the manifest does not list and that starts like a variable."""
     listed = listed_files(saved)
     pending = [name for name in catalog.other_files if name not in listed]
     if catalog.where != place.path or (saved.manifest is not None and saved.manifest.checkpoint is not None):
@@ -254,6 +293,8 @@ def add_plain_tensors(place: Place, saved: Any, catalog: Catalog) -> None:
     while pending:
         name = pending.pop()
         if place.child(name).kind() == _core.FileKind.FOLDER:
-            pending += [f"{name}/{child}" for child in place.child(name).names() if not child.startswith(".")]
-        elif name not in listed and saved.starts_like_tensor(name):
-            catalog.stored[name] = describe_stored(saved.find(name, int(VarType.LOD_TENSOR)), False)
+            children = place.child(name).names()
+            if _core.MANIFEST_NAME not in children:  # Otherwise it is another save.
+                pending += [f"{name}/{child}" for child in children if not child.startswith(".")]
+        elif name not in listed and (found := saved.find_plain(name)) is not None:
+            catalog.stored[name] = describe_stored(found, False)

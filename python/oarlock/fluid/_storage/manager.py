@@ -72,6 +72,7 @@ class CheckpointManager:
         self._newest: int | None = None  # The last number that we know to be taken. A later one is another job's.
         self._last_try = ""
         self._base: _Base | None = None
+        self._token = object()  # For `variables.delta_owners`.
         self._background: BackgroundSave | None = None
         self._state: dict[str, Any] = {}
         self._dataset: Any = None
@@ -159,6 +160,7 @@ class CheckpointManager:
         chosen = variables.select(program, None)
         tables = [each.name for each in chosen if each.type == variables.HASH_TABLE]
         number, base = self._next_number(), self._delta_base(scope, tables)
+        self._claim(scope, base)
         cut = Cut(program, scope, chosen, _core.SnapshotKind.WHOLE if base is None else _core.SnapshotKind.DELTA)
         try:
             leader = first_present(parts)
@@ -169,16 +171,14 @@ class CheckpointManager:
                 if part is not None and part.arrays and rank != leader:
                     files[_trainer_file(rank)] = pack(part.arrays)
             if wait:
-                self._write(number, cut, files, base, tables, scope)
+                self._write(number, cut, files, base, tables)
             else:
-                self._background = BackgroundSave(lambda: self._write(number, cut, files, base, tables, scope))
+                self._background = BackgroundSave(lambda: self._write(number, cut, files, base, tables))
         except Exception:
             cut.close()
             raise
 
-    def _write(
-        self, number: int, cut: Cut, files: dict[str, bytes], base: _Base | None, tables: list[str], scope: Any
-    ) -> None:
+    def _write(self, number: int, cut: Cut, files: dict[str, bytes], base: _Base | None, tables: list[str]) -> None:
         name, identity = _core.CheckpointRoot.name(number), uuid.uuid4().hex
         self._last_try, finite = identity, True
 
@@ -197,7 +197,6 @@ class CheckpointManager:
             self._base = None
             cut.snapshot.mark_saved()
             self._base = _Base(name, identity, base.length + 1 if base else 1, finite, tables)
-            variables.delta_bases[scope] = identity
         try:
             self._root.clean(self._keep)
         except IoError as error:
@@ -229,7 +228,12 @@ class CheckpointManager:
         base = self._base
         if base is None or not tables or base.tables != tables or base.length >= self._full_every:
             return None
-        return base if variables.delta_bases.get(scope) == base.id and self._has_id(base.name, base.id) else None
+        return base if variables.delta_owners.get(scope) is self._token and self._has_id(base.name, base.id) else None
+
+    def _claim(self, scope: Any, base: _Base | None) -> None:
+        """From now on the scope's tables count their changes for this manager: since `base`, or since its next save."""
+        self._base = base
+        variables.delta_owners[scope] = self._token
 
     def _newest_that(self, works: Callable[[str, Any], Part]) -> Part:
         """Tries the checkpoints from the newest on, and announces those that it passes over."""
@@ -266,18 +270,21 @@ class CheckpointManager:
                 arrays.update(
                     {f"{rank}/{new}": own[old] for new in common if (old := report.renamed.get(new, new)) in own}
                 )
-            self._follow(name, saved, scope, [] if report.renamed else chosen)
+            self._follow(name, saved, program, scope, [] if report.renamed else chosen)
             return Part(details, arrays)
 
         return self._newest_that(load)
 
-    def _follow(self, name: str, saved: Any, scope: Any, chosen: list[Any]) -> None:
+    def _follow(self, name: str, saved: Any, program: Program, scope: Any, chosen: list[Any]) -> None:
         record, length, link = saved.manifest.checkpoint, 1, saved
         while (link := link.base) is not None:
             length += 1
         tables = [each.name for each in chosen if each.type == variables.HASH_TABLE]
-        self._base = _Base(name, record.id, length, record.finite, tables)
-        variables.delta_bases[scope] = record.id
+        if tables and length < self._full_every:
+            holder = variables.holder_of(program, scope)
+            with contextlib.closing(holder.snapshot(tables, _core.SnapshotKind.WHOLE)) as snapshot:
+                snapshot.mark_saved()  # They are what the checkpoint holds, so the next delta counts from here.
+            self._claim(scope, _Base(name, record.id, length, record.finite, tables))
         if not record.finite:
             warn(f"{self._place.child(name)} holds NaN or infinity; remove it to go back to the last one without any")
 

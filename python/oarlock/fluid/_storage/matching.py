@@ -19,10 +19,13 @@ class Described(NamedTuple):
     shape: tuple[int, ...]
     fingerprint: str | None = None
     source: Any = None  # Of a saved one: a `_core.StoredVariable` or an array.
+    # Of a hash table that the program trains, or that was saved with more than its weights.
+    accumulators: tuple[str, ...] | None = None
 
     def __str__(self) -> str:
         kind = {VarType.SELECTED_ROWS: "sparse rows of ", VarType.RAW: "a hash table of "}.get(VarType(self.kind), "")
-        return f"{kind}{self.dtype}{list(self.shape)}"
+        state = "" if self.accumulators is None else f" with {' and '.join(self.accumulators) or 'no accumulators'}"
+        return f"{kind}{self.dtype}{list(self.shape)}{state}"
 
 
 def fits(wanted: Described, stored: Described) -> bool:

@@ -36,13 +36,20 @@ class Cut:
         self.snapshot.close()
 
 
+def _holds_table_state(place: Place, chosen: Sequence[Variable]) -> bool:
+    tables = [each.name for each in chosen if each.type == variables.HASH_TABLE]
+    manifest = _core.read_manifest(place.fs, place.encoded) if tables else None
+    records = [record for name in tables if manifest and (record := manifest.files.get(name))]
+    return any(each.content != _core.SnapshotKind.WEIGHTS for record in records for each in record.variables)
+
+
 def save_folder(
     place: Place,
     program: Program,
     scope: Any,
     chosen: Sequence[Variable],
     filename: str | None,
-    kind: Any = _core.SnapshotKind.WHOLE,
+    weights_only: bool = False,
     other_files: Mapping[str, bytes] | None = None,
 ) -> None:
     chosen = sorted(chosen, key=lambda each: each.type == variables.HASH_TABLE)
@@ -57,5 +64,8 @@ def save_folder(
         if filename is not None and filename not in files:
             write_file(staging, filename, b"")
 
+    # A table's optimizer state lies in its own file, and saving weights must not take it from a save that is there.
+    whole = not weights_only or _holds_table_state(place, chosen)
+    kind = _core.SnapshotKind.WHOLE if whole else _core.SnapshotKind.WEIGHTS
     with contextlib.closing(Cut(program, scope, chosen, kind)) as cut:
         place.commit(fill)

@@ -55,17 +55,19 @@ def inspect(path: Place) -> dict[str, Any]:
     listed = loading.listed_files(saved)
     records = [(file, each) for file, record in listed.items() for each in record.variables]
     plain = loading.catalog_of_folder(place, saved, [])
-    loading.add_plain_tensors(place, saved, plain)
+    loading.add_plain_files(place, saved, plain)
     records += [(name, each.source.record) for name, each in sorted(plain.stored.items()) if name not in listed]
     if saved.manifest is None and not records:
         raise Error(f"{place} holds no saved variables")
     for file, record in records:
         entry = record.entry
         described = {"name": entry.name, "kind": _KINDS[entry.kind], "dtype": entry.dtype, "shape": entry.shape}
-        size = listed[file].size if entry.kind == variables.HASH_TABLE else _bytes_of(entry)
+        size = listed[file].size if entry.kind == variables.HASH_TABLE and file in listed else _bytes_of(entry)
         found.append({**described, "bytes": size, "file": file})
         if entry.kind != VarType.LOD_TENSOR:
-            found[-1].update(rows=entry.rows, delta=record.delta)
+            found[-1].update(rows=entry.rows)
+        if entry.kind == variables.HASH_TABLE:
+            found[-1].update(content=record.content.name.lower(), accumulators=record.accumulators)
     bases, link = [], saved
     while (link := link.base) is not None:
         bases.append(os.path.basename(os.fsdecode(link.folder)))
@@ -83,7 +85,7 @@ class _Values:
     def __init__(self, path: Place) -> None:
         place, self._saved = _opened(path)
         catalog = loading.catalog_of_folder(place, self._saved, [])
-        loading.add_plain_tensors(place, self._saved, catalog)
+        loading.add_plain_files(place, self._saved, catalog)
         listed = loading.listed_files(self._saved)
         found = [(name, each) for name, each in catalog.stored.items()]
         for file in catalog.other_files:
@@ -97,11 +99,15 @@ class _Values:
                 # Nothing names the later tensors of a combined file that no manifest lists.
                 with contextlib.suppress(IoError):
                     later = self._saved.find_combined(file)[1:]
-                    found += [(file, loading.describe_stored(each, False, f"{file}[{i}]")) for i, each in enumerate(later, 1)]
+                    found += [
+                        (file, loading.describe_stored(each, False, f"{file}[{i}]")) for i, each in enumerate(later, 1)
+                    ]
         if not found:
             raise Error(f"{place} holds no saved variables")
         names = [each.name for _, each in found]
-        self.stored = {each.name if names.count(each.name) == 1 else f"{file}: {each.name}": each for file, each in found}
+        self.stored = {
+            each.name if names.count(each.name) == 1 else f"{file}: {each.name}": each for file, each in found
+        }
 
     def load(self, each: Described) -> Any:
         """A scope in which it is the variable 'value'."""
@@ -109,7 +115,7 @@ class _Values:
         if isinstance(each.source, np.ndarray):
             variables.assign(_core.ScopeState(scope), {"value": each.source})
         else:
-            self._saved.restore(_core.ScopeState(scope), [(each.source, "value", None)])
+            self._saved.restore(_core.ScopeState(scope), [loading.Transfer(each.source, "value")])
         return scope
 
 
@@ -163,11 +169,11 @@ def export(source: Place, destination: Place) -> list[str]:
 
     def fill(staging: Any) -> None:
         for name, record in files.items():
-            if not any(each.delta for each in record.variables):
+            if not any(each.content == _core.SnapshotKind.DELTA for each in record.variables):
                 saved.copy_file(name, staging)
                 continue
             holder = _core.ScopeState(_core.Scope())
-            saved.restore(holder, [(saved.find(name, 0), name, None)])
+            saved.restore(holder, [loading.Transfer(saved.find(name, 0), name)])
             with contextlib.closing(holder.snapshot([name], _core.SnapshotKind.WHOLE)) as snapshot:
                 staging.write_variables(snapshot, 0, [name], [""])
 

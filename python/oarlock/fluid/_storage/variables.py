@@ -11,18 +11,24 @@ import numpy as np
 from oarlock import _core
 from oarlock.fluid import _cluster
 from oarlock.fluid._dtypes import VarType
+from oarlock.fluid._hash_tables import is_hash_table
 from oarlock.fluid.compiler import CompiledProgram
 from oarlock.fluid.framework import Program, Variable, default_main_program
 
 HASH_TABLE = VarType.RAW
 
-# For each scope, the id of the checkpoint that its hash tables count their changes from. Any other load ends that.
-delta_bases: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+# A hash table keeps one account of its changes, so only the manager that last cut a scope may write a delta of it.
+# This holds that manager's token for each scope. A load ends its turn.
+delta_owners: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+
+
+def _is_storable(var: Variable) -> bool:
+    return var.type in (VarType.LOD_TENSOR, VarType.SELECTED_ROWS) or is_hash_table(var)
 
 
 def is_persistable(var: Variable) -> bool:
     """Whether `save_persistables` saves it."""
-    return var.persistable and var.type in (VarType.LOD_TENSOR, VarType.SELECTED_ROWS, HASH_TABLE)
+    return var.persistable and _is_storable(var)
 
 
 def program_or_default(program: Program | CompiledProgram | None) -> Program:
@@ -45,9 +51,7 @@ def select(
         chosen = [program.global_block().var(each) if isinstance(each, str) else each for each in given]
     if not all(isinstance(each, Variable) for each in chosen):
         raise TypeError(f"expected variables, but got {chosen!r}")
-    by_name = {
-        each.name: each for each in chosen if each.type in (VarType.LOD_TENSOR, VarType.SELECTED_ROWS, HASH_TABLE)
-    }
+    by_name = {each.name: each for each in chosen if _is_storable(each)}
     return [by_name[name] for name in sorted(by_name)]
 
 
