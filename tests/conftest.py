@@ -1,5 +1,6 @@
 """Options and fixtures that all tests share."""
 
+import compileall
 import functools
 import os
 import signal
@@ -34,6 +35,10 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(CLUSTER_VARIABLES):
             del os.environ[name]
+    # Tests start hundreds of interpreters. Under PYTHONDONTWRITEBYTECODE each would compile the package anew.
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "python" / "oarlock", quiet=2)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin.
     # A shell's background job ignores SIGINT, and so would every child. A handler, unlike that, is reset by exec.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
