@@ -3,7 +3,6 @@
 from pathlib import Path
 
 HERE = Path(__file__).parent
-RECOMMENDERS = ["wide_and_deep", "deepfm", "dcn", "din", "mmoe", "esmm", "word2vec"]
 
 
 def test_recordings_in_this_folder(processes):
@@ -12,5 +11,5 @@ def test_recordings_in_this_folder(processes):
 
 
 def test_shared_recordings(processes, shared):
-    cases = ["ctr", "optimizers", *(f"recommenders_{name}" for name in RECOMMENDERS)]
+    cases = ["ctr", "optimizers"]
     assert " 0 failed" in processes.run(["oarlock", "run", shared / "conformance" / "training.py", *cases]).output

@@ -1,0 +1,74 @@
+"""Notices categories that are spelled otherwise than in training. Any text hashes, so the readers cannot."""
+
+from __future__ import annotations
+
+import re
+import string
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from oarlock.errors import OarlockWarning
+
+if TYPE_CHECKING:
+    from oarlock._train.fields import Field
+    from oarlock._train.layout import Layout
+
+_MOST_COMMON = 20
+_MOST_SHOWN = 3
+# So many rows would have held a common value, had the file been like the training sample.
+_TELLING_ROWS = 15
+_LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def _as_hashed(cell: str) -> str:
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell).translate(_LOWER_ASCII)
+
+
+def _as_read_by_people(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).casefold()
+
+
+def common_values(cells: Sequence[str]) -> dict[str, float]:
+    """The most frequent values of a column, with their shares of its rows."""
+    counts: Counter[str] = Counter()
+    for cell, count in Counter(filter(None, cells)).items():
+        counts[_as_hashed(cell)] += count
+    return {value: count / len(cells) for value, count in counts.most_common(_MOST_COMMON) if count > 1}
+
+
+def doubts(fields: Sequence[Field], layout: Layout, places: Mapping[int, int]) -> dict[int, str]:
+    """For each field whose column in the file is suspect, the reason."""
+    compared = {at: place for at, place in places.items() if fields[at].common}
+    found = {at: _doubt(fields[at].name, fields[at].common, layout, place) for at, place in compared.items()}
+    return {at: doubt for at, doubt in found.items() if doubt is not None}
+
+
+def _doubt(name: str, common: Mapping[str, float], layout: Layout, place: int) -> str | None:
+    cells = layout.column(place)
+    found = {cell: _as_hashed(cell) for cell in dict.fromkeys(filter(None, cells))}
+    usual = {_as_read_by_people(value): value for value in reversed(list(common))}
+    for cell, hashed in found.items():
+        if (twin := usual.get(_as_read_by_people(hashed), hashed)) != hashed:
+            return (
+                f"{layout.path}, line {layout.line_numbers[cells.index(cell)]}: in column {name}, {cell!a} is another "
+                f"category than {twin!a}. Only the letters A to Z are matched in either case, and Unicode is not "
+                "normalised"
+            )
+    if sum(common.values()) * len(cells) >= _TELLING_ROWS and common.keys().isdisjoint(found.values()):
+        instead = f"it has {next(iter(found))!r}" if found else "it is empty"
+        return (
+            f"{layout.path}: column {name} starts with none of the values that were common in training, such as "
+            f"{next(iter(common))!r}; {instead}. Are they written in another way?"
+        )
+    return None
+
+
+def warn(found: Iterable[str]) -> None:
+    messages = list(found)
+    if len(messages) > _MOST_SHOWN:
+        messages[_MOST_SHOWN:] = [f"there are {len(messages) - _MOST_SHOWN} more such columns"]
+    for message in messages:
+        warnings.warn(message, OarlockWarning, stacklevel=2)
