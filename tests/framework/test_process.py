@@ -34,22 +34,24 @@ def test_a_forked_child_trains_on_as_its_parent_does(processes):
         loss = fluid.layers.mean(fluid.layers.fc(fluid.data("x", [None, 512]), 512, act="tanh"))
         fluid.optimizer.Adam(0.01).minimize(loss)
         executor = fluid.Executor()
-        executor.run(fluid.default_startup_program())
         feed = {"x": np.random.default_rng(0).normal(size=(512, 512)).astype("float32")}
 
-        def train():
-            threads = len(os.listdir("/proc/self/task"))
-            losses = [executor.run(feed=feed, fetch_list=[loss])[0].item() for _ in range(2)]
-            return losses, len(os.listdir("/proc/self/task")) - threads
+        def threads():
+            return len(os.listdir("/proc/self/task"))
 
-        assert train()[1] > 0, "the work is too small for the thread pool"
+        def train():
+            return [executor.run(feed=feed, fetch_list=[loss])[0].item() for _ in range(2)]
+
+        alone = threads()
+        executor.run(fluid.default_startup_program())
+        train()
+        assert threads() > alone, "the work is too small for the thread pool"
         reader, writer = os.pipe()
         if (child := os.fork()) == 0:
-            losses, started = train()
-            os.write(writer, repr(losses).encode())
-            sys.exit(0 if started > 0 else "the child has no pool of its own")
+            os.write(writer, repr(train()).encode())
+            sys.exit(0 if threads() > 1 else "the child has no pool of its own")
         assert os.waitpid(child, 0)[1] == 0
-        assert os.read(reader, 1000).decode() == repr(train()[0])
+        assert os.read(reader, 1000).decode() == repr(train())
         """
     assert processes.run([sys.executable, processes.script(source)], env={"OARLOCK_THREADS": 3}).output == ""
 

@@ -111,14 +111,18 @@ class TableRows(Variable):
         self.trainable, self.regularizer, self.optimize_attr = True, table.regularizer, table.optimize_attr
         maker = _startup_op(table.name)
         if maker is None:
-            raise Error(f"the startup program does not make the hash table '{table.name}': pass minimize the one that does")
+            raise Error(
+                f"the startup program does not make the hash table '{table.name}': pass minimize the one that does"
+            )
         self._maker = maker
         self._state: dict[str, float] = {}
         self._usage = self._count_usage() if maker.attr("scored") or maker.attr("min_count") > 1 else None
         self._parts = {slot: f"{self.name}@{slot}" for slot in ("Merged", "Gradient", "Before")}
         self._guard_names = [table, gradient]
         with block.program._optimized_guard(self._guard_names):
-            self._read = block.append_op("hash_table_read", {"W": table, "Grad": gradient}, {**self._parts, "Rows": self})
+            self._read = block.append_op(
+                "hash_table_read", {"W": table, "Grad": gradient}, {**self._parts, "Rows": self}
+            )
         self.gradient = block.var(self._parts["Gradient"])
 
     def _count_usage(self) -> Variable | None:
@@ -149,12 +153,16 @@ class TableRows(Variable):
 
     def write_back(self, update: Operator) -> None:
         if not _core.op_is_rowwise(update.type):
-            raise Error(f"{update.type} needs norms of whole parameters, so it cannot train the hash table '{self.table.name}'")
+            raise Error(
+                f"{update.type} needs norms of whole parameters, so it cannot train the hash table '{self.table.name}'"
+            )
         self._maker._set_attr("state", list(self._state))
         self._maker._set_attr("state_values", [float(value) for value in self._state.values()])
         inputs = {"W": self.table, "Merged": self._parts["Merged"], "Before": self._parts["Before"], "Rows": self}
         with self.block.program._optimized_guard(self._guard_names):
-            self.block.append_op("hash_table_write", {**inputs, "State": self._read.output("State"), "Usage": self._usage})
+            self.block.append_op(
+                "hash_table_write", {**inputs, "State": self._read.output("State"), "Usage": self._usage}
+            )
 
 
 def open_rows(param: Parameter, gradient: Variable) -> tuple[Any, Variable]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from oarlock import _core
+from oarlock.errors import Error
 from oarlock.fluid._block import Block
 from oarlock.fluid._operator import Operator
 from oarlock.fluid._variable import Parameter, Variable
@@ -64,7 +65,16 @@ class Program:
         """Reads Fluid's bytes, which do not say what is a Parameter."""
         if not isinstance(binary_str, bytes | bytearray | memoryview):
             raise TypeError("a program is read from bytes: open its file in binary mode")
-        return Program._from_desc(_core.ProgramDesc.parse(bytes(binary_str)))
+        desc = _core.ProgramDesc.parse(bytes(binary_str))
+        try:
+            program = Program._from_desc(desc)
+            # C++ takes any bytes for a name, and any number for a kind of variable. Python would fail on them later.
+            for block in program.blocks:
+                _ = [variable.type for variable in block.vars.values()]
+                _ = [(op.type, op.input_names, op.attr_names) for op in block.ops]
+        except ValueError as error:
+            raise Error(f"the program is damaged, or is from a later PaddlePaddle: {error}") from None
+        return program
 
     def _changed(self) -> None:
         self._version += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -69,6 +70,17 @@ def _fetch_names(fetch_list: Any) -> list[str]:
     return [] if fetch_list is None else [name_of(fetch_list)]
 
 
+def _as_array(value: Any, dtype: str) -> np.ndarray:
+    """NumPy alone would turn None into NaN, "1" into 1, and 1.5 into the id 1."""
+    given = np.asarray(value)
+    if given.dtype.kind not in "biuf":
+        raise TypeError(f"it holds elements of the type {given.dtype}")
+    array = np.array(value, dtype)
+    if array.dtype.kind != "f" and not np.array_equal(array, given):
+        raise ValueError(f"{dtype} cannot hold all of its values")
+    return array
+
+
 def _checked_feed(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(feed, Mapping):
         raise TypeError(f"a feed is a dict from names to values, not {type(feed).__name__}")
@@ -81,7 +93,7 @@ def _checked_feed(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
             checked[name] = value
         else:
             try:
-                checked[name] = np.array(value, convert_dtype(variables[name].dtype))
+                checked[name] = _as_array(value, convert_dtype(variables[name].dtype))
             except (TypeError, ValueError, OverflowError) as error:
                 raise Error(f"the feed '{name}' is not an array of numbers: {error}") from None
     return checked
@@ -133,7 +145,8 @@ class Executor:
             program._serve(scope)
             return []
         fetches = _fetch_names(fetch_list)
-        feeds = [_checked_feed(program, each) for each in _replicas.deal(program, feed, replicas)]
+        # No comprehension, whose frame would come between a warning and the user's line before Python 3.12.
+        feeds = list(map(functools.partial(_checked_feed, program), _replicas.deal(program, feed, replicas)))
         results = _step(program, scope, feeds, fetches, replicas)
         if not return_merged:
             convert = _to_numpy if return_numpy else lambda _, tensor: tensor
