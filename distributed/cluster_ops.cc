@@ -16,7 +16,7 @@ struct Pull {
   static constexpr auto schema =
       "pull(Ids: int64[]?, ids_table: ints, paddings: longs, tables: ints, widths: longs, dtypes: ints, training: bool)"
       " -> Places[], Distinct[], Rows[]";
-  static constexpr OpTraits traits{.host = true, .effects = true};
+  static constexpr OpTraits traits{.host = true, .effects = true, .remote = true};
 
   static std::vector<Meta> infer(MetaList ids, const Ints& ids_table, const Ints& paddings, const Ints& tables,
                                  const Ints& widths, const Ints& dtypes) {
@@ -115,7 +115,7 @@ OARLOCK_REGISTER_OP(RowsById, float, double);
 
 struct Push {
   static constexpr auto schema = "push(X: any[]?) ->";
-  static constexpr OpTraits traits{.host = true, .effects = true};
+  static constexpr OpTraits traits{.host = true, .effects = true, .remote = true};
 
   static void infer() {}
 

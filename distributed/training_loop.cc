@@ -5,6 +5,7 @@
 #include <future>
 #include <utility>
 
+#include "framework/profiler.h"
 #include "framework/table_client.h"
 #include "framework/thread_pool.h"
 #include "io/batch_writer.h"
@@ -91,6 +92,7 @@ void TrainingLoop::poll(Worker& worker) {
 }
 
 bool TrainingLoop::take_batch(Worker& worker) {
+  const profiler::Span span("wait for samples", profiler::Activity::kReading);
   const Clock::time_point start = Clock::now();
   auto next = data::Pass::Next::kNotYet;
   while (next == data::Pass::Next::kNotYet) {
@@ -104,7 +106,10 @@ bool TrainingLoop::take_batch(Worker& worker) {
 }
 
 void TrainingLoop::step(Worker& worker) {
-  worker.writer.write(worker.batch.records, worker.feeds);
+  {
+    const profiler::Span span("fill the feeds", profiler::Activity::kReading);
+    worker.writer.write(worker.batch.records, worker.feeds);
+  }
   // It leaves out what other threads are working on, so the last applied positions of all threads add up exactly.
   if (options_.send_positions) options_.client->set_position(worker.replica, pass_.position(&worker.batch).to_json());
   worker.runner.run();

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 #include <span>
+#include <type_traits>
 
 #include "framework/host_device.h"
 #include "framework/thread_pool.h"
@@ -104,7 +105,8 @@ class Cpu {
   template <class T>
   void apply(Function function, T* out, const T* in, int64_t count);
 
-  // out = alpha * a * b + beta * out, for float and double. With beta 0, `out` is not read.
+  // out = alpha * a * b + beta * out, for float and double. With beta 0, `out` is not read. An operand's zeros may be
+  // skipped, even where they would meet an infinity.
   template <class T>
   void matmul(T* out, const Matrix<T>& a, const Matrix<T>& b, T alpha = 1, T beta = 0);
 
@@ -119,16 +121,40 @@ class Cpu {
   void scatter_add_rows(T* table, int64_t height, int64_t width, std::span<const int64_t> ids, const T* rows);
 
   // Lists the distinct ids in order of first appearance, and for each of `ids` its place among them. Any 64 bits are an
-  // id. The results are valid until the next call of this or merge_rows.
+  // id. The results are valid until the next call of this or merge_rows. Knowing that the ids lie below a small `bound`
+  // makes it faster.
   struct Groups {
     std::span<const int64_t> distinct;
     std::span<const int32_t> place;
   };
-  Groups group(std::span<const int64_t> ids);
+  Groups group(std::span<const int64_t> ids, int64_t bound = kUnknown);
 
   // Sums the sparse rows that share an id, in order. The result has the order of `group`.
   template <class T>
   void merge_rows(Variable& merged, const Variable& rows);
+
+  // Calls body(j, count) on pieces of a short row. Each count is a constant, so a loop over it is one instruction.
+  template <class Body>
+  [[gnu::always_inline]] static void for_each_piece(int64_t width, const Body& body) {
+    int64_t j = 0;
+    for (; j + 8 <= width; j += 8) body(j, std::integral_constant<int, 8>());
+    if ((width & 7) == 0) return;
+    if ((width & 4) != 0) body(j, std::integral_constant<int, 4>());
+    if ((width & 2) != 0) body(j + (width & 4), std::integral_constant<int, 2>());
+    if ((width & 1) != 0) body(width - 1, std::integral_constant<int, 1>());
+  }
+  template <class T>
+  [[gnu::always_inline]] static void copy_row(T* to, const T* from, int64_t width) {
+    for_each_piece(width, [=](int64_t j, auto count) { std::memcpy(to + j, from + j, count * sizeof(T)); });
+  }
+  template <class T>
+  [[gnu::always_inline]] static void add_row(T* sum, const T* row, int64_t width) {
+    for_each_piece(width, [=](int64_t j, auto count) {
+      T piece[count];
+      for (int k = 0; k < count; ++k) piece[k] = sum[j + k] + row[j + k];
+      std::memcpy(sum + j, piece, sizeof(piece));
+    });
+  }
 
   // A hint that the bytes are about to be used.
   static void prefetch(const void* address, int64_t size) {
@@ -152,6 +178,7 @@ class Cpu {
   Tensor buckets_;  // These three are the working memory of `group`.
   Tensor distinct_;
   Tensor places_;
+  Tensor product_memory_;
 };
 
 }  // namespace oarlock

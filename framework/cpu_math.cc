@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 
 #include "framework/cpu.h"
+#include "framework/sparse_product.h"
 
 // From libgomp, which Debian's oneDNN runs on. Its header belongs to one compiler.
 extern "C" int omp_get_max_threads();
@@ -108,6 +109,9 @@ void Cpu::matmul(T* out, const Matrix<T>& a, const Matrix<T>& b, T alpha, T beta
   if (k == 0) {
     map(m * n, [=](int64_t i) { out[i] = beta == 0 ? 0 : beta * out[i]; });
     return;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (alpha == 1 && beta == 0 && multiply_if_sparse(out, a, b, threads_, product_memory_)) return;
   }
   const int64_t rows = tile_rows(m, n, k);
   run_tasks(threads_, (m + rows - 1) / rows, [&](int64_t tile) {

@@ -14,11 +14,6 @@ void require_row(int64_t id, int64_t height) {
   require(id >= 0 && id < height, "the id {} is outside a table of {} rows", id, height);
 }
 
-template <class T>
-void add_row(T* __restrict sum, const T* __restrict row, int64_t width) {
-  for (int64_t j = 0; j < width; ++j) sum[j] += row[j];
-}
-
 }  // namespace
 
 template <class T>
@@ -34,7 +29,7 @@ void Cpu::gather_rows(T* out, int64_t out_stride, const T* table, int64_t height
         std::fill_n(out + i * out_stride, width, T{0});
       } else {
         require_row(ids[i], height);
-        std::copy_n(table + ids[i] * width, width, out + i * out_stride);
+        copy_row(out + i * out_stride, table + ids[i] * width, width);
       }
     }
   });
@@ -49,10 +44,11 @@ void Cpu::scatter_add_rows(T* table, int64_t height, int64_t width, std::span<co
   }
 }
 
-Cpu::Groups Cpu::group(std::span<const int64_t> ids) {
+Cpu::Groups Cpu::group(std::span<const int64_t> ids, int64_t bound) {
   const auto count = static_cast<int64_t>(ids.size());
   require(count < (int64_t{1} << 30), "a batch may hold fewer than 2^30 ids, but this one has {}", count);
   const uint64_t mask = std::bit_ceil(2 * ids.size() + 2) - 1;
+  const bool direct = static_cast<uint64_t>(bound) <= mask;
   buckets_.reset(DType::kInt32, {static_cast<int64_t>(mask + 1)});
   distinct_.reset(DType::kInt64, {count});
   places_.reset(DType::kInt32, {count});
@@ -63,7 +59,7 @@ Cpu::Groups Cpu::group(std::span<const int64_t> ids) {
 
   int32_t found = 0;
   for (int64_t i = 0; i < count; ++i) {
-    uint64_t at = mix(ids[i]) & mask;
+    uint64_t at = (direct ? ids[i] : mix(ids[i])) & mask;
     while (buckets[at] >= 0 && distinct[buckets[at]] != ids[i]) at = (at + 1) & mask;
     if (buckets[at] < 0) {
       distinct[found] = ids[i];
@@ -76,7 +72,7 @@ Cpu::Groups Cpu::group(std::span<const int64_t> ids) {
 
 template <class T>
 void Cpu::merge_rows(Variable& merged, const Variable& rows) {
-  const Groups groups = group(rows.ids());
+  const Groups groups = group(rows.ids(), rows.meta().dim(0));
   merged.reset_rows(rows.meta(), static_cast<int64_t>(groups.distinct.size()));
   std::ranges::copy(groups.distinct, merged.mutable_ids().begin());
   const int64_t width = rows.meta().shape.count(1, rows.meta().rank());
@@ -84,6 +80,7 @@ void Cpu::merge_rows(Variable& merged, const Variable& rows) {
   T* sums = merged.tensor().mutable_data<T>();
   std::fill_n(sums, merged.tensor().count(), T{0});
   for (size_t i = 0; i < groups.place.size(); ++i) add_row(sums + groups.place[i] * width, values + i * width, width);
+  merged.mark_distinct();
 }
 
 #define OARLOCK_ROW_PRIMITIVES(T)                                                                                    \

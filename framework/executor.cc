@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "framework/denormals.h"
+#include "framework/graph.h"
 #include "framework/op_call.h"
+#include "framework/profiler.h"
 #include "framework/runner_state.h"
 
 namespace oarlock {
@@ -89,6 +91,8 @@ void Runner::State::begin() {
 
 void Runner::State::run_step(size_t index) {
   const Plan::Step& step = plan_->steps[index];
+  const bool remote = step.definition->traits.remote;
+  const profiler::Span span(step.op.type, remote ? profiler::Activity::kWaiting : profiler::Activity::kComputing);
   try {
     std::unique_lock turn(step.turn, std::defer_lock);
     if (step.definition->traits.exclusive) turn.lock();
@@ -130,7 +134,8 @@ void Runner::State::explain(Error& error, const Plan::Step& step) const {
       metas[names[j]] = input.initialized() ? &input.meta() : nullptr;
     }
   }
-  add_op_context(error, step.op, [&](const std::string& name) { return metas[name]; });
+  const auto* of_part = dynamic_cast<const PartError*>(&error);
+  add_op_context(error, of_part != nullptr ? of_part->blamed(step.op) : step.op, [&](const std::string& name) { return metas[name]; });
   for (const Plan::Feed& feed : plan_->feeds) {
     const Meta& fed = variable(feed.cell).meta();
     if (compatible(fed.shape, feed.declared.meta.shape) && fed.lod_level >= feed.declared.meta.lod_level) continue;

@@ -8,6 +8,17 @@
 
 namespace oarlock {
 
+// Thrown by a fused kernel to blame one of the `parts` that Graph::replace was given.
+class PartError : public Error {
+ public:
+  PartError(const Error& cause, size_t part) : Error(cause), part_(part) {}
+  // `fused`, with the type and the Python frames of that part as its origin.
+  OpDesc blamed(OpDesc fused) const;
+
+ private:
+  size_t part_;
+};
+
 class Graph {
  public:
   // `kept` are the feeds and fetches.
@@ -27,8 +38,15 @@ class Graph {
   // The one op that reads such a temporary, if it has the given type; else null.
   OpDesc* only_reader(const std::string& name, std::string_view type) const;
 
-  // Puts `fused` where the last of `parts` stands, and removes them. Does nothing, and returns false, if an op in
-  // between depends on their order.
+  // The ops of a type, in order.
+  std::vector<OpDesc*> all(std::string_view type);
+  // An op that is to do the work of `origin`, and that errors are to blame on it.
+  static OpDesc stand_in(const OpDesc& origin, OpDesc op);
+
+  // Whether all of `parts` may run where the last of them stands: no op in between depends on their order.
+  bool can_join(const std::vector<OpDesc*>& parts) const;
+  // Puts `fused` where the last of `parts` stands, and removes them. Does nothing, and returns false, unless they
+  // can be joined.
   bool replace(const std::vector<OpDesc*>& parts, OpDesc fused);
 
  private:

@@ -39,10 +39,14 @@ struct Context {
   }
 };
 
+// What a shape rule gives. The executor keeps its memory from step to step.
+using Results = std::vector<Meta>;
+
 struct Call {
   std::span<const Argument> arguments;
   Cpu* cpu = nullptr;
   Context* context = nullptr;
+  Results* results = nullptr;
 };
 
 // A dense tensor's elements. `(i, j)` sees it as [dim(0), everything else].

@@ -23,7 +23,8 @@
 //   list of outputs    (returned)                OutList<T>, or VariableList
 //   in-place output    (not returned)            Update<T>, or Variable&
 //
-// `run` may also take a Context& anywhere. `infer` returns a Meta, an array or vector of them, or nothing. It runs when
+// `run` may also take a Context& anywhere. `infer` returns a Meta, an array of them, or nothing; with a list of
+// outputs it takes Results& anywhere, and appends to it. It runs when
 // the graph is built, with unknown sizes, and before every call of the kernel, which may trust it. The executor sizes
 // the outputs, except sparse rows, resources and those left with an unknown size: the kernel takes these as Variable&.
 // An output never shares memory with an input unless the schema says so.
@@ -45,7 +46,8 @@ namespace oarlock {
 namespace op_detail {
 
 template <class A>
-inline constexpr bool kTakesEntry = !std::is_same_v<A, Context&> && !std::is_same_v<A, Cpu&>;
+inline constexpr bool kTakesEntry =
+    !std::is_same_v<A, Context&> && !std::is_same_v<A, Cpu&> && !std::is_same_v<A, Results&>;
 
 // For each parameter, the schema entry that it takes.
 template <class... As>
@@ -63,6 +65,8 @@ A read(const Call& call, size_t position) {
     return *call.context;
   else if constexpr (std::is_same_v<A, Cpu&>)
     return *call.cpu;
+  else if constexpr (std::is_same_v<A, Results&>)
+    return *call.results;
   else {
     const Argument& argument = call.arguments[position];
     if constexpr (std::is_same_v<Plain, Meta>)
@@ -97,7 +101,7 @@ template <class Op>
 void infer(const Call& call, std::vector<Meta>& outputs) {
   using Result = decltype(invoke(&Op::infer, call));
   if constexpr (std::is_void_v<Result>)
-    invoke(&Op::infer, call);
+    invoke(&Op::infer, Call{call.arguments, call.cpu, call.context, &outputs});
   else if constexpr (std::is_same_v<Result, Meta>)
     outputs.push_back(invoke(&Op::infer, call));
   else {

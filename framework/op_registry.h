@@ -21,6 +21,7 @@ struct OpTraits {
   // Row i of its outputs depends only on row i of its inputs and on one-element inputs, so each server may run it on
   // its own slice.
   bool rowwise = false;
+  bool remote = false;  // It talks to servers.
 };
 
 struct OpDefinition {

@@ -76,6 +76,8 @@ Graph run_passes(const Block& block, const Names& feeds, const Names& fetches) {
   for (const std::string& type : op_types()) {
     if (const auto fuse = get_op(type).fuse) fuse(graph);
   }
+  forward_copies(graph);
+  prune(graph, fetches);
   return graph;
 }
 

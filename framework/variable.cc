@@ -9,6 +9,7 @@ void Variable::reset_rows(const Meta& whole, int64_t count) {
   tensor_.reset(whole.dtype, shape);
   ids_.reset(DType::kInt64, {count});
   whole_ = whole.without_lod().with_kind(VarKind::kRows);
+  distinct_ = false;
   kind_ = VarKind::kRows;
 }
 
@@ -19,6 +20,7 @@ std::span<const int64_t> Variable::ids() const {
 
 std::span<int64_t> Variable::mutable_ids() {
   const size_t count = ids().size();
+  distinct_ = false;
   return {ids_.mutable_data<int64_t>(), count};
 }
 
@@ -36,6 +38,7 @@ void Variable::copy_from(const Variable& other) {
     tensor_.copy_from(other.tensor_);
     ids_.copy_from(other.ids_);
     whole_ = other.whole_;
+    distinct_ = other.distinct_;
     kind_ = VarKind::kRows;
   } else {
     dense().copy_from(other.tensor_);

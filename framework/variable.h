@@ -32,6 +32,9 @@ class Variable {
   void reset_rows(const Meta& whole, int64_t count);
   std::span<const int64_t> ids() const;
   std::span<int64_t> mutable_ids();
+  // Says, until the ids are next written, that none of them repeats. Nobody then merges the rows again.
+  void mark_distinct() { distinct_ = true; }
+  bool is_distinct() const { return distinct_; }
 
   void set_resource(std::shared_ptr<Resource> resource, const Meta& meta);
   const std::shared_ptr<Resource>& resource() const { return resource_; }
@@ -41,6 +44,7 @@ class Variable {
 
  private:
   VarKind kind_ = VarKind::kTensor;
+  bool distinct_ = false;
   Tensor tensor_;
   Tensor ids_;
   Meta whole_;

@@ -119,15 +119,13 @@ struct ReadRows {
       "hash_table_read(W: T, Grad: T, state: strings = []) -> Merged, Gradient, Before, Rows, State[]";
   static constexpr OpTraits traits = kOnServers;
   // The kernel sizes them all.
-  static std::span<Meta> infer(const Meta& table, const Meta& grad, const Names& state) {
+  static void infer(Results& results, const Meta& table, const Meta& grad, const Names& state) {
     require_table(table);
     require(grad.kind == VarKind::kRows && grad.rank() == 2 && grad.dim(1) == table.dim(1),
             "Grad must be sparse rows as wide as the table");
-    thread_local std::array<Meta, 4 + TableSpec::kMostState> results;
     require(state.size() <= TableSpec::kMostState, "there are too many accumulators");
-    results.fill({table.dtype, {kUnknown, table.dim(1)}});
+    results.assign(4 + state.size(), {table.dtype, {kUnknown, table.dim(1)}});
     results.front() = grad;
-    return std::span(results).first(4 + state.size());
   }
   template <class Device, class T>
   static void run(Device& device, const Variable& w, const Variable& grad, const Names& names, Variable& merged,

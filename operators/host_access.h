@@ -26,18 +26,29 @@ inline const int64_t* to_device(Cpu& /*device*/, Variable& /*spare*/, std::span<
   return values.data();
 }
 
-// Throws unless each index is in [0, bound) or equals `*exempt`.
+// The place of the first index that is neither in [0, bound) nor `*exempt`, or their count.
+template <class Device>
+int64_t find_outside(Device& device, std::span<const int64_t> indices, int64_t bound, const int64_t* exempt) {
+  const int64_t* at = indices.data();
+  const bool has_exempt = exempt != nullptr;
+  const int64_t allowed = has_exempt ? *exempt : 0;
+  return find_first(device, std::ssize(indices), [=] HOST_DEVICE(int64_t i) {
+    return static_cast<uint64_t>(at[i]) >= static_cast<uint64_t>(bound) && !(has_exempt && at[i] == allowed);
+  });
+}
+
 template <class Device>
 void require_indices(Device& device, std::span<const int64_t> indices, int64_t bound, std::string_view what,
                      const int64_t* exempt = nullptr) {
-  const int64_t* at = indices.data();
-  const auto count = static_cast<int64_t>(indices.size());
-  const bool has_exempt = exempt != nullptr;
-  const int64_t allowed = has_exempt ? *exempt : 0;
-  const int64_t bad = find_first(device, count, [=] HOST_DEVICE(int64_t i) {
-    return (at[i] < 0 || at[i] >= bound) && !(has_exempt && at[i] == allowed);
-  });
-  if (bad < count) fail("the {} {} at position {} is outside [0, {})", what, to_host(device, at + bad), bad, bound);
+  const int64_t bad = find_outside(device, indices, bound, exempt);
+  if (bad == std::ssize(indices)) return;
+  fail("the {} {} at position {} is outside [0, {})", what, to_host(device, &indices[bad]), bad, bound);
+}
+
+template <class Device>
+void require_rows(Device& device, std::span<const int64_t> ids, int64_t height, const int64_t* padding) {
+  const int64_t bad = find_outside(device, ids, height, padding);
+  if (bad < std::ssize(ids)) fail("the id {} is outside a table of {} rows", to_host(device, &ids[bad]), height);
 }
 
 // Uninitialised working memory in one of an op's spare variables.

@@ -87,12 +87,9 @@ OARLOCK_REGISTER_OP(Concat, float, double, int32_t, int64_t);
 
 struct ConcatBackward {
   static constexpr auto schema = "concat_backward(Grad: T, X: T[], axis: int) -> Out[]";
-  static std::vector<Meta> infer(const Meta& grad, MetaList pieces, int64_t axis) {
+  static void infer(Results& outs, const Meta& grad, MetaList pieces, int64_t axis) {
     require_gradient(grad, Concat::infer(pieces, axis).shape);
-    std::vector<Meta> outs;
-    outs.reserve(pieces.size());
     for (const Meta* piece : pieces) outs.push_back(*piece);
-    return outs;
   }
   template <class Device, class T>
   static void run(Device& device, In<T> grad, VariableList /*pieces*/, int64_t axis, OutList<T> outs) {
@@ -105,14 +102,14 @@ OARLOCK_REGISTER_OP(ConcatBackward, float, double);
 struct Split {
   static constexpr auto schema = "split(X: T, axis: int = 0, num: int = 0, sections: ints = []) -> Out[]";
   static constexpr int64_t kMostPieces = 1 << 16;
-  static std::vector<Meta> infer(const Meta& x, int64_t axis, int64_t num, const Ints& sections) {
+  static void infer(Results& outs, const Meta& x, int64_t axis, int64_t num, const Ints& sections) {
     const int64_t size = x.dim(axis);
     const Meta like = x.shape.axis(axis) == 0 ? x.without_lod() : x;
     const auto piece = [&](int64_t length) { return like.with_shape(with_size(x.shape, axis, length)); };
     if (sections.empty()) {
       require(num > 0 && num <= kMostPieces && (size == kUnknown || size % num == 0),
               "a size of {} cannot be cut into {} equal pieces", size, num);
-      return std::vector<Meta>(num, piece(size == kUnknown ? kUnknown : size / num));
+      return outs.assign(num, piece(size == kUnknown ? kUnknown : size / num));
     }
     int64_t given = 0;
     for (const int64_t length : sections) given += std::max<int64_t>(length, 0);
@@ -120,10 +117,7 @@ struct Split {
     require(
         open <= 1 && std::ranges::min(sections) >= -1 && (size == kUnknown || (open ? given <= size : given == size)),
         "the sections do not add up to {}", size);
-    std::vector<Meta> outs;
-    outs.reserve(sections.size());
     for (const int64_t length : sections) outs.push_back(piece(length < 0 && size >= 0 ? size - given : length));
-    return outs;
   }
   static void grad(Gradient& g) { g.set("X", g.op("concat", {g.of_all("Out")}, {{"axis", g.attribute("axis")}})); }
   template <class Device, class T>

@@ -12,15 +12,16 @@ Out<T> values_like(Device& device, const Variable& x, Variable& out) {
     const auto count = static_cast<int64_t>(x.ids().size());
     out.reset_rows(x.meta(), count);
     device.copy(out.mutable_ids().data(), x.ids().data(), count);
+    if (x.is_distinct()) out.mark_distinct();
   }
   return Out<T>(out.tensor());
 }
 
-// `x` itself if it is dense; otherwise its rows with each id once, held in `spare`.
+// `x` with each id once: itself if it is dense or has no repeats, and otherwise held in `spare`.
 template <class T, class Device>
 const Variable& merged(Device& device, Variable& spare, const Variable& x) {
   require(x.kind() != VarKind::kResource, "{} stands where a tensor or sparse rows are needed", x.meta());
-  if (x.kind() != VarKind::kRows) return x;
+  if (x.kind() != VarKind::kRows || x.is_distinct()) return x;
   device.template merge_rows<T>(spare, x);
   return spare;
 }

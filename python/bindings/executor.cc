@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "framework/profiler.h"
 #include "framework/table_client.h"
 #include "framework/thread_pool.h"
 #include "python/bindings/arrays.h"
@@ -74,9 +75,23 @@ class Replicas {
   std::vector<Runner> runners_;
 };
 
+nb::tuple take_profile() {
+  const profiler::Recording recording = profiler::take();
+  nb::list totals;
+  nb::list events;
+  for (const auto& [name, activity, calls, time, least, most] : recording.totals) {
+    totals.append(nb::make_tuple(name, static_cast<int>(activity), calls, time, least, most));
+  }
+  for (const auto& [total, thread, start, time] : recording.events)
+    events.append(nb::make_tuple(total, thread, start, time));
+  return nb::make_tuple(totals, events);
+}
+
 }  // namespace
 
 void bind_executor(nb::module_& module) {
+  module.def("set_profiling", &profiler::set_enabled);
+  module.def("take_profile", &take_profile);
   nb::class_<Replicas>(module, "Replicas")
       .def(nb::init<const Program&, Names, Names, Scope&, int, TableClient*>(), "program"_a, "feeds"_a, "fetches"_a,
            "scope"_a, "count"_a, "client"_a.none(), nb::keep_alive<1, 7>())

@@ -17,6 +17,7 @@ from oarlock.fluid import (
     lod_tensor,
     optimizer,
     param_attr,
+    profiler,
     reader,
     regularizer,
     transpiler,
