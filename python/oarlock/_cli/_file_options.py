@@ -1,6 +1,5 @@
 """The options of `oarlock train` and `oarlock predict` that say how files are laid out."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -34,8 +33,3 @@ def take_hints(options: dict[str, Any]) -> Any:
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise click.BadParameter("it must be one character, or `tab`.", param_hint="--delimiter")
     return Hints(**{**given, "format": _FORMATS.get(given["format"]), "delimiter": delimiter})
-
-
-def show_warnings_plainly() -> None:
-    """Whoever has no script has no use for a line of Python."""
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]

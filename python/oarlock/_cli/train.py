@@ -1,10 +1,11 @@
 """`oarlock train`."""
 
+import math
 from typing import Any
 
 import click
 
-from oarlock._cli._file_options import file_options, show_warnings_plainly, take_hints
+from oarlock._cli._file_options import file_options, take_hints
 
 _MODELS = ["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn"]
 _COUNT = click.IntRange(1, 2**31 - 1)
@@ -19,11 +20,23 @@ class _TrainCommand(click.Command):
         testing = False
         for argument in args:
             if argument.startswith("-"):
-                testing = argument == "--test"
+                testing = argument.partition("=")[0] == "--test"
             elif testing and spread[-1] != "--test":
                 spread.append("--test")
             spread.append(argument)
         return super().parse_args(ctx, spread)
+
+
+class _Rate(click.FloatRange):
+    """Above 0. Click's own range lets NaN through."""
+
+    def __init__(self, most: float) -> None:
+        super().__init__(0, most, min_open=True)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if math.isnan(rate := super().convert(value, param, ctx)):
+            self.fail("it is not a number.", param, ctx)
+        return rate
 
 
 def _columns(flag: str, help: str) -> Any:
@@ -44,12 +57,12 @@ def _columns(flag: str, help: str) -> Any:
 @click.option("--max-bad-lines", type=click.IntRange(0), default=0, help="How many unreadable lines may be skipped.")
 @click.option("--model", type=click.Choice(_MODELS), default="dnn", help="See oarlock.models.")
 @click.option("--passes", type=_COUNT, default=1, help="How often to go through the files.")
-@click.option("--learning-rate", type=click.FloatRange(0, 100, min_open=True), default=0.03, help="Adagrad's.")
+@click.option("--learning-rate", type=_Rate(100), default=0.03, help="Adagrad's.")
 @click.option("--batch-size", type=_COUNT, help="Over all trainers.  [default: 256, less for few rows]")
 @click.option("--table-rows", type=_COUNT, help="How many rows ids are hashed into.  [default: by the files' size]")
 @click.option(
     "--negative-rate",
-    type=click.FloatRange(0, 1, min_open=True),
+    type=_Rate(1),
     default=1.0,
     help="Train on this share of the negative rows. Predictions are corrected for it.",
 )
@@ -66,12 +79,12 @@ def command(files: tuple[str, ...], test: tuple[str, ...], group: str | None, **
 
     It prints what it made of the files; the options overrule that. Run the same command again to resume.
     """
-    from oarlock._train import layout, session
+    from oarlock._train import layout, progress, session
     from oarlock._train.fit import Run
 
     if group is not None and not test:
         raise click.UsageError("--group needs --test.")
-    show_warnings_plainly()
+    progress.show_warnings_plainly()
     label = options.pop("label")
     roles = {"label": [] if label is None else [label]}
     for flag in ("number", "category", "list", "ignore"):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # Digits in groups, a currency or per cent sign, accountants' brackets, or a typographic minus.
 _DRESSED_NUMBER = re.compile(r"[(+\-−]?\s*[$€£¥]?\s*[+\-−]?\d{1,3}(([,.'’\s]\d{3})*|\d*)([.,]\d+)?\s*[%$€£]?[)-]?")
-_LABEL = re.compile(r"[+-]?[01]([.,]0*)?|true|false|yes|no", re.IGNORECASE)
+_LABEL = re.compile(r"[+-]?[01]([.,]0*)?(e[+-]?0+)?|true|false|yes|no", re.IGNORECASE)
 
 
 def number(cell: str, decimal: str = ".") -> float | None:
@@ -19,7 +19,7 @@ def number(cell: str, decimal: str = ".") -> float | None:
 
 
 def resembles_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or _DRESSED_NUMBER.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell.replace(",", ".")) or _DRESSED_NUMBER.fullmatch(cell))
 
 
 def is_label(cell: str) -> bool:

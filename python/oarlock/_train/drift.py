@@ -51,7 +51,8 @@ def _doubt(name: str, common: Mapping[str, float], layout: Layout, place: int) -
     found = {cell: _as_hashed(cell) for cell in dict.fromkeys(filter(None, cells))}
     usual = {_as_read_by_people(value): value for value in reversed(list(common))}
     for cell, hashed in found.items():
-        if (twin := usual.get(_as_read_by_people(hashed), hashed)) != hashed:
+        composed = hashed if hashed in common else unicodedata.normalize("NFC", hashed)
+        if (twin := usual.get(_as_read_by_people(hashed), composed)) != hashed:
             return (
                 f"{layout.path}, line {layout.line_numbers[cells.index(cell)]}: in column {name}, {cell!a} is another "
                 f"category than {twin!a}. Only the letters A to Z are matched in either case, and Unicode is not "

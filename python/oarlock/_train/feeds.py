@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from oarlock import data, fluid, models
+from oarlock._train import drift
 from oarlock._train import layout as layouts
 from oarlock._train.fields import Field
-from oarlock._train.matching import match
+from oarlock._train.matching import Places, match
 from oarlock._train.settings import Settings
 from oarlock.errors import Error
 
@@ -58,7 +59,12 @@ def declare(settings: Settings) -> tuple[list[fluid.Variable], models.Features]:
 
 
 def formats(
-    settings: Settings, paths: Sequence[str], hints: layouts.Hints, labelled: bool, group: int | None = None
+    settings: Settings,
+    paths: Sequence[str],
+    hints: layouts.Hints,
+    labelled: bool,
+    group: int | None = None,
+    warn_of_drift: bool = True,
 ) -> dict[str, data.Format]:
     """How to read each file that has rows. Beside the model's feeds it fills "label" and "group", if asked to."""
     wanted = [(settings.columns.index(field), column) for field, column in _rules(settings)]
@@ -68,13 +74,24 @@ def formats(
         wanted.append((group, data.Column(settings.columns[group].name, "category", "group", ignore_case=True)))
     hints = dataclasses.replace(hints, missing=(*settings.missing, *hints.missing))
     known_names = {field.name.lower() for field in settings.columns if field.name}
-    inspected = (layouts.inspect(path, hints, _SAMPLE_LINES, known_names) for path in dict.fromkeys(paths))
-    return {layout.path: _format(settings, layout, wanted) for layout in inspected if not layout.empty}
+    result: dict[str, data.Format] = {}
+    doubts: dict[int, str] = {}  # One for each column is enough.
+    for path in dict.fromkeys(paths):
+        layout = layouts.inspect(path, hints, _SAMPLE_LINES, known_names)
+        if layout.empty:
+            continue
+        if settings.format in layouts.TABLES and layout.kind in layouts.TABLES:
+            places = match(settings.columns, layout, sorted({at for at, _ in wanted}))
+            result[path] = _table_format(layout, places, wanted)
+            if warn_of_drift:
+                doubts = drift.doubts(settings.columns, layout, places) | doubts
+        else:
+            result[path] = _pair_format(settings, layout, wanted)
+    drift.warn(doubts.values())
+    return result
 
 
-def _format(settings: Settings, layout: layouts.Layout, wanted: list[tuple[int, data.Column]]) -> data.Format:
-    if settings.format in layouts.TABLES and layout.kind in layouts.TABLES:
-        return _table_format(settings, layout, wanted)
+def _pair_format(settings: Settings, layout: layouts.Layout, wanted: list[tuple[int, data.Column]]) -> data.Format:
     columns = [column for _, column in wanted]
     # Without its label, a line of numbered slots looks like libsvm text.
     alike = layout.kind == settings.format or (settings.format, layout.kind) == ("named_values", "libsvm")
@@ -84,9 +101,8 @@ def _format(settings: Settings, layout: layouts.Layout, wanted: list[tuple[int, 
     return _PAIR_FORMATS[settings.format](columns, missing=layout.missing, encoding=layout.encoding)
 
 
-def _table_format(settings: Settings, layout: layouts.Layout, wanted: list[tuple[int, data.Column]]) -> data.Format:
-    places = match(settings.columns, layout, sorted({at for at, _ in wanted}))
-    width = max(layout.width, max(places.values()) + 1)
+def _table_format(layout: layouts.Layout, places: Places, wanted: list[tuple[int, data.Column]]) -> data.Format:
+    width = layout.width if layout.names else max(places.values()) + 1
     names = layout.names or [str(place + 1) for place in range(width)]
     columns = [dataclasses.replace(column, name=names[places[at]], salt=_salt(column)) for at, column in wanted]
     if layout.kind == "parquet":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oarlock._train import cells
+from oarlock._train import cells, drift
 from oarlock._train.layout import TABLES, Layout
 from oarlock.errors import Error
 
@@ -27,6 +28,7 @@ class Field:
     boundaries: Sequence[float] = ()  # Of a number's buckets. Without them, buckets grow with the logarithm.
     centre: float = 0.0  # The mean and the deviation of a number's logarithm.
     spread: float = 1.0
+    common: Mapping[str, float] = dataclasses.field(default_factory=dict)  # A category's frequent values.
 
     @property
     def is_feature(self) -> bool:
@@ -75,9 +77,8 @@ def decide(layout: Layout, roles: Mapping[str, Sequence[str]]) -> list[Field]:
                 raise Error(f"the column {names[at]} is given to both --{given[at]} and --{flag}")
     samples = [_Sample(layout, name, at) for at, name in enumerate(names)]
     if "label" not in given.values():
-        given[_label([sample for sample in samples if sample.at not in given], is_made_up(names), layout.path)] = (
-            "label"
-        )
+        free = [sample for sample in samples if sample.at not in given]
+        given[_label(free, is_made_up(names), layout.path)] = "label"
     fields = [sample.field(given.get(sample.at)) for sample in samples]
     if not any(field.is_feature for field in fields):
         raise Error(f"{layout.path} has no column to learn from, read as {layout.describe()}")
@@ -123,6 +124,8 @@ class _Sample:
         role = self._role() if flag is None else "ignored" if flag == "ignore" else flag
         textual = sum(number is None for number in self.numbers.values()) > len(self.numbers) / 2
         field = Field(self.name, role, self.count, textual)
+        if role == "category" and self.layout.kind in TABLES:
+            return replace(field, common=drift.common_values(self.cells))
         return self._with_scale(field) if role == "number" else field
 
     def _role(self) -> str:

@@ -67,7 +67,7 @@ class _Network:
 
 def _training_data(settings: Settings, run: Run, network: _Network, fleet: Any) -> Any:
     paths = list(run.files) if fleet is None else list(run.files)[fleet.worker_index() :: fleet.worker_num()]
-    formats = feeds.formats(settings, paths, run.hints, labelled=True)
+    formats = feeds.formats(settings, paths, run.hints, labelled=True, warn_of_drift=False)
     kind = "InMemoryDataset" if settings.in_memory else "QueueDataset"
     dataset = open_dataset(kind, [*network.feeds, network.label], paths, formats, run.max_bad_lines)
     dataset.set_thread(run.threads)
@@ -107,7 +107,8 @@ def fit(run: Run, fleet: Any = None) -> None:
     is_first = fleet is None or fleet.is_first_worker()
     dataset = _training_data(settings, run, network, fleet)
     manager = oarlock.CheckpointManager(folder / CHECKPOINTS, keep=2)
-    if manager.restore(executor, program, dataset) is not None and is_first:
+    resumed = manager.restore(executor, program, dataset) is not None
+    if resumed and is_first:
         done = dataset.passes >= run.passes
         print(f"passes already done: {dataset.passes}" if done else f"resuming pass {dataset.passes + 1}", flush=True)
 
@@ -127,6 +128,7 @@ def fit(run: Run, fleet: Any = None) -> None:
             progress.show(1.0)
             manager.save(executor, program)
     if is_first:
+        progress.warn_of_one_outcome(resumed)
         names = [feed.name for feed in network.feeds]
         fluid.io.save_inference_model(str(folder / MODEL), names, [network.probability], executor, program)
     if fleet is not None:

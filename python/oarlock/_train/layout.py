@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import os
 import re
 from collections import Counter
@@ -151,12 +152,15 @@ def _read_table(layout: Layout, lines: list[tuple[int, str]], hints: Hints, know
     if not table:
         return
     rows = [row for _, row in table]
-    start = 0 if layout.kind == "parquet" else _title_length(rows, known_names)
+    start = 0 if layout.kind == "parquet" else _title_length(layout.path, rows, hints, known_names)
     layout.skip_lines = table[start][0] - 1 if start > 0 else 0
     if _is_header(rows[start], rows[start + 1 : start + 100], known_names) if hints.header is None else hints.header:
         layout.names = rows[start][: max(at + 1 for at, name in enumerate(rows[start]) if name)]
         start += 1
-    layout.rows, layout.line_numbers = rows[start:], [number for number, _ in table[start:]]
+    # The halves of a cell with a line break must not sway decisions. The reader names them later.
+    halves = {number for number, line in lines if line.count('"') % 2}
+    table = [(number, row) for number, row in table[start:] if number not in halves] or table[start:]
+    layout.rows, layout.line_numbers = [row for _, row in table], [number for number, _ in table]
 
     widths = Counter(map(len, layout.rows))
     stripped = layout.delimiter == "\t" and all(row[-1] for row in layout.rows)
@@ -170,18 +174,31 @@ def _read_table(layout: Layout, lines: list[tuple[int, str]], hints: Hints, know
         layout.decimal = hints.decimal or _decimal(layout)
 
 
-def _title_length(rows: list[list[str]], known_names: Collection[str]) -> int:
+def _title_length(path: str, rows: list[list[str]], hints: Hints, known_names: Collection[str]) -> int:
     """The number of rows above the header or the data. They are text, and fill few cells."""
-    widest = max(map(_filled, rows[:100]))
-    for at, row in enumerate(rows[:_MOST_TITLE_LINES]):
-        below = rows[at + 1 : at + 100]
-        is_text = row[0] and cells.number(row[0]) is None and not cells.is_label(row[0])
-        is_sparse = _filled(row) < widest and (_filled(row) <= max(widest // 2, 1) or row[0].startswith("#"))
-        if not (is_text and is_sparse and below):
-            # A full row of data or names ends the title. Sparse rows above data might be data too, unless they are lone.
-            lone = all(len(above) == 1 or above[0].startswith("#") for above in rows[:at])
-            return at if lone or _is_header(row, below, known_names) else 0
-    return 0
+    widest, longest = max(map(_filled, rows[:100])), max(map(len, rows[:100]))
+
+    def is_comment(row: list[str]) -> bool:
+        return row[0].startswith("#") and len(row) < longest
+
+    def may_be_title(row: list[str]) -> bool:
+        is_text = bool(row[0]) and cells.number(row[0]) is None and not cells.is_label(row[0])
+        return is_text and _filled(row) < widest and (_filled(row) <= max(widest // 2, 1) or is_comment(row))
+
+    length = next((at for at, row in enumerate(rows[:_MOST_TITLE_LINES]) if not may_be_title(row)), 0)
+    above, below = rows[:length], rows[length:100]
+    if all(len(row) == 1 or is_comment(row) for row in above):
+        return length
+    if hints.header is not False and _is_header(below[0], below[1:], known_names):
+        return length
+    # A spreadsheet pads its title to a whole row. With no header below, that may be a row of data too.
+    if any(_filled(row) > 1 or row[0] in data.Format([]).missing for row in above):
+        return 0
+    if cells.mostly(cells.resembles_number, [row[0] for row in below if row[0]]):
+        return length
+    if hints.header is None:
+        raise Error(f"{path} starts with a lone {above[0][0]!r}. Remove it if it is a title, or else give --no-header")
+    return length if hints.header else 0
 
 
 def _is_header(first: list[str], rows: list[list[str]], known_names: Collection[str]) -> bool:
@@ -205,17 +222,22 @@ def _is_header(first: list[str], rows: list[list[str]], known_names: Collection[
 
 
 def _decimal(layout: Layout) -> str:
-    marks: dict[str, list[tuple[int, str]]] = {".": [], ",": []}
+    marks: dict[str, list[tuple[int, int, str]]] = {".": [], ",": []}
     for line, row in zip(layout.line_numbers, layout.rows):
-        for cell in row:
+        for at, cell in enumerate(row):
             if ("." in cell or "," in cell) and (found := re.fullmatch(r"[+-]?\d+([.,])\d+([eE][+-]?\d+)?", cell)):
-                marks[found[1]].append((line, cell))
+                marks[found[1]].append((line, at, cell))
     doubtful = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-    certain = {mark: sum(not doubtful.fullmatch(cell) for _, cell in seen) for mark, seen in marks.items()}
+    certain = {mark: sum(not doubtful.fullmatch(cell) for *_, cell in seen) for mark, seen in marks.items()}
     if any(certain.values()):
         return max(certain, key=certain.__getitem__)
-    # Where commas part the cells, or tabs do, 1.234 is what programs write for a fraction.
-    for line, cell in (marks[","] + (marks["."] if layout.delimiter == ";" else []))[:1]:
+
+    @functools.cache
+    def may_group_with_points(at: int) -> bool:
+        """1.234 is what programs write for a fraction, but seldom between semicolons, or among whole numbers."""
+        return layout.delimiter == ";" or (layout.delimiter != "," and any(map(str.isdecimal, layout.column(at))))
+
+    for line, _, cell in [*marks[","], *(mark for mark in marks["."] if may_group_with_points(mark[1]))][:1]:
         raise Error(
             f"{layout.path}, line {line}: '{cell}' may be a fraction or thousands. "
             "Give --decimal for a fraction, or save the file without thousands separators"

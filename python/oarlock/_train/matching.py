@@ -48,12 +48,11 @@ def _by_position(fields: Sequence[Field], layout: Layout, needed: Sequence[int])
         layout.delimiter == "\t" and layout.names is None and len(layout.rows) < 20 and all(r[-1] for r in layout.rows)
     )
     ranked: dict[tuple[int, bool], list[Places]] = {}
+    # A delimiter at the end of each row adds a column with nothing in it.
+    padded = layout.names is None and not any(any(row[layout.width - 1 :]) for row in layout.rows)
     for order in _orders(fields):
-        if (
-            not set(needed) <= set(order)
-            or len(order) < layout.width
-            or (len(order) > layout.width and not may_be_short)
-        ):
+        fits = layout.width - padded <= len(order) and (len(order) <= layout.width or may_be_short)
+        if not fits or not set(needed) <= set(order):
             continue
         doubts = sum(_doubt(None if at is None else fields[at], layout, place) for place, at in enumerate(order))
         places = {at: place for place, at in enumerate(order) if at is not None}
@@ -86,7 +85,7 @@ def _doubt(field: Field | None, layout: Layout, place: int) -> int:
         return 1 if len(set(present)) == len(column) and (field is not None or len(column) < 20) else _WRONG
     if field.role == "label":  # A file to predict may keep the column, and leave it blank.
         return 0 if cells.mostly(cells.is_label, column) else 1 if not present else _WRONG
-    numbers = sum(cells.number(cell, layout.decimal) is not None for cell in present)
+    numbers = sum(map(cells.resembles_number, present))
     if field.role == "number":
         return _WRONG if 2 * numbers < len(present) else 0
     return int(field.textual and 2 * numbers > len(present))

@@ -5,12 +5,14 @@ import sys
 from pathlib import Path
 
 from oarlock import fleet
+from oarlock._train.progress import show_warnings_plainly
 from oarlock._train.fit import Run, fit
 from oarlock._train.layout import Hints
 from oarlock.errors import Error
 from oarlock.fleet.role_maker import PaddleCloudRoleMaker
 
 if __name__ == "__main__":
+    show_warnings_plainly()
     given = json.loads(Path(sys.argv[1]).read_bytes())
     try:
         fleet.init(PaddleCloudRoleMaker())

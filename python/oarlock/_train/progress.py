@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from collections import deque
 from typing import Any
 
@@ -11,9 +12,14 @@ import numpy as np
 from tqdm import tqdm
 
 from oarlock._train import quality
-from oarlock.errors import Error
+from oarlock.errors import Error, OarlockWarning
 
 _RECENT_ROWS = 20_000
+
+
+def show_warnings_plainly() -> None:
+    """Whoever has no script has no use for a line of Python."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]
 
 
 class Progress:
@@ -71,6 +77,17 @@ class Progress:
             # Thousandths of a pass mean the same after a restart, and on any number of trainers.
             for name, value in {"loss": loss, "auc": auc, "samples_per_second": speed}.items():
                 self._writer.add_scalar(f"train/{name}", value, round(1000 * (self._pass + fraction)))
+
+    def warn_of_one_outcome(self, resumed: bool) -> None:
+        """The few rows that a resumed run had left prove nothing."""
+        outcomes = {label for _, labels in self._recent for label in labels.tolist()}
+        if len(outcomes) == 1 and (not resumed or self._recent_rows >= _RECENT_ROWS):
+            warnings.warn(
+                f"the last {self._recent_rows:,} rows that were trained on all have the label {outcomes.pop():.0f}. "
+                "Is it the right column? If the files are sorted by it, shuffle them",
+                OarlockWarning,
+                stacklevel=2,
+            )
 
     def close(self) -> None:
         for output in (self._bar, self._writer):

@@ -18,7 +18,7 @@ from oarlock._data.sources import Location, import_extra
 from oarlock._launch.job import Job
 from oarlock._launch.local import LocalMachine
 from oarlock._launch.supervisor import supervise
-from oarlock._train import feeds, fields, layout, score
+from oarlock._train import drift, feeds, fields, layout, score
 from oarlock._train.fit import Run, fit
 from oarlock._train.settings import Settings
 from oarlock.errors import Error
@@ -27,21 +27,31 @@ _SAMPLE_LINES = 2000
 _MEMORY_BYTES = 256 << 20  # Of files. Parsed, gzip text takes about four times as much.
 
 
+def _absolute(paths: Sequence[str]) -> list[str]:
+    """A checkpoint knows files by their paths, and a run may be resumed from another folder."""
+    return [path if Location(path).remote else os.path.abspath(path) for path in paths]
+
+
+def _no_rows(paths: Sequence[str]) -> Error:
+    return Error(f"there are no rows in {paths[0]}{' or the files after it' if paths[1:] else ''}")
+
+
 def decide(run: Run, roles: Mapping[str, Sequence[str]], table_rows: int | None, **choices: Any) -> Settings:
     """Works out the settings from the first file that has rows, and prints them."""
     known_names = {*fields.LABEL_NAMES, *(name.lower() for names in roles.values() for name in names)} - {"y"}
     inspected = (layout.inspect(path, run.hints, _SAMPLE_LINES, known_names) for path in run.files)
     first = next((each for each in inspected if each.rows), None)
     if first is None:
-        raise Error(f"there are no rows in {run.files[0] if len(run.files) == 1 else 'any of the files'}")
+        raise _no_rows(run.files)
     print(f"{first.path}: {first.describe()}")
     columns = fields.decide(first, roles)
     print(*fields.describe(columns), sep="\n")
+    drift.warn(drift.doubts(columns, first, {at: at for at in range(len(columns))}).values())
 
     sizes = [Location(path).size() for path in run.files]
     in_memory = min(sizes) >= 0 and sum(sizes) <= _MEMORY_BYTES
     settings = Settings(
-        files={os.path.abspath(path) if os.path.exists(path) else path: size for path, size in zip(run.files, sizes)},
+        files=dict(zip(_absolute(run.files), sizes)),
         format=first.kind,
         columns=columns,
         missing=list(run.hints.missing),
@@ -84,6 +94,9 @@ def train(
         import_extra("tensorboardX", "tensorboard", "--tensorboard")
     grouped = None if group is None else _group_column(settings, group)
     test_formats = feeds.formats(settings, tests, run.hints, labelled=True, group=grouped)
+    if tests and not test_formats:
+        raise _no_rows(tests)
+    run = dataclasses.replace(run, files=_absolute(run.files))
     with _alone_in(folder):
         settings.claim(folder)
         if cluster is not None:

@@ -13,7 +13,7 @@ from oarlock._train.fields import Field
 from oarlock.errors import Error
 
 SETTINGS, MODEL, CHECKPOINTS, LOGS = "settings.json", "model", "checkpoints", "tensorboard"
-_VERSION = 1
+_VERSION_KEY, _VERSION = "oarlock_train_version", 1
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Settings:
         return [at for at, field in enumerate(self.columns) if field.is_feature]
 
     def _plain(self) -> dict[str, Any]:
-        return json.loads(json.dumps({"version": _VERSION, **dataclasses.asdict(self)}))
+        return json.loads(json.dumps({_VERSION_KEY: _VERSION, **dataclasses.asdict(self)}))
 
     @classmethod
     def load(cls, folder: Path) -> Settings:
@@ -48,11 +48,11 @@ class Settings:
             raise Error(f"{folder} is not an output folder of `oarlock train`: it has no {SETTINGS}")
         try:
             saved = json.loads(path.read_bytes())
-            if saved.pop("version") != _VERSION:
+            if saved.pop(_VERSION_KEY) != _VERSION:
                 raise Error(f"{path} was written by another version of Oarlock")
             return cls(**{**saved, "columns": [Field(**field) for field in saved["columns"]]})
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise Error(f"{path} is damaged: {error}") from None
+            raise Error(f"{path} is damaged, or was not written by `oarlock train`: {error!r}") from None
 
     def claim(self, folder: Path) -> None:
         """Saves them, unless the folder holds a run already. That one must have the same."""
@@ -64,6 +64,8 @@ class Settings:
                     "Give the same ones to resume it, or choose another --output"
                 )
             return
+        if (folder / SETTINGS).exists():
+            self.load(folder)  # Raises, unless the file is ours to replace.
         # The first checkpoint syncs the folders above it, and so makes this name durable too.
         with open(folder / f".{SETTINGS}", "w") as file:
             json.dump(self._plain(), file, indent=1)
