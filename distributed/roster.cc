@@ -157,9 +157,11 @@ void Roster::lose(int trainer, const std::string& reason) {
   refuse_all(lost, reason);
   retired_.insert(lost.incarnation);
   later_.emplace_back([this, incarnation = lost.incarnation] { on_gone_(incarnation); });
+  const int attempt = lost.arrival.attempt;
   lost = {.arrival = {.replaces = true}};
   if (!replacing_) return fail_locked(reason);
-  log_line(fmt::format("{}; the job goes on, and waits for its replacement", reason));
+  // The launcher reads this line, and kills a trainer that is only frozen.
+  log_line(fmt::format("{}; the job goes on, and waits for a replacement of attempt {}", reason, attempt));
 }
 
 void Roster::fail_locked(const std::string& reason) {

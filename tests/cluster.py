@@ -20,6 +20,13 @@ from oarlock._launch.local import reserve_port
 DEADLINE = 240
 
 
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 class Process:
     """A child in a session of its own. `output` is its stdout and stderr so far."""
 

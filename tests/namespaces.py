@@ -2,8 +2,11 @@
 
 import shutil
 import subprocess
+import time
 
 import pytest
+
+from cluster import DEADLINE
 
 # `cat` holds the namespaces open. It is the first process of a process namespace, so all in there end with it.
 _HOLD = ["sh", "-c", "ip link set lo up && echo ready && exec cat"]
@@ -14,7 +17,7 @@ class Host:
     """A machine with only a loopback interface and processes of its own. It sees this machine's files."""
 
     def __init__(self, processes):
-        for tool in ("unshare", "nsenter", "ip"):
+        for tool in ("unshare", "nsenter", "ip", "ss", "ps"):
             if not shutil.which(tool):
                 pytest.skip(f"needs `{tool}`")
         probe = subprocess.run([*_ISOLATE, "true"], capture_output=True, text=True)
@@ -28,6 +31,18 @@ class Host:
         """Ends every process on this host, and waits until they are gone."""
         self._holder.close_input()
         self._holder.wait()
+
+    def await_idle(self):
+        """Waits until nothing runs and nothing listens on this host."""
+        deadline = time.monotonic() + DEADLINE
+        while True:
+            # Orphans that have ended stay as zombies, since `cat` reaps nobody.
+            listed = self.run("ps", "-e", "-o", "stat=,comm=").output.splitlines()
+            left = [line for line in listed if line[0] != "Z" and line.split()[1] not in ("cat", "ps")]
+            if not (left := left + self.run("ss", "--no-header", "--listening", "--tcp").output.splitlines()):
+                return
+            assert time.monotonic() < deadline, f"left behind: {left}"
+            time.sleep(0.5)
 
     def command(self, *argv):
         """A command line that runs `argv` on this host, in the test's folder."""

@@ -48,8 +48,8 @@ def after_step(progress, values):
     steps = progress.steps
     if steps != 17 or os.environ["OARLOCK_ATTEMPT"] != "0":
         return
-    if mishap == "kill" and rank == 1:
-        os.kill(os.getpid(), signal.SIGKILL)
+    if mishap in ("kill", "freeze") and rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL if mishap == "kill" else signal.SIGSTOP)
     if mishap == "terminate":
         if rank == 0:
             os.kill(os.getppid(), signal.SIGTERM)

@@ -1,6 +1,7 @@
 """A small fleet job whose result depends on every step. It resumes from checkpoints, and can cause its own failures."""
 
 import argparse
+import ctypes
 import hashlib
 import os
 import random
@@ -20,7 +21,9 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=12)
 parser.add_argument("--folder", type=Path, default=Path("job"))
 parser.add_argument("--kill", nargs="*", default=[], help="whom to kill in each attempt, such as server-1")
+parser.add_argument("--signal", type=int, default=signal.SIGKILL, help="what to kill them with")
 parser.add_argument("--pause-at", type=int, help="trainer 0 waits for a line on stdin before this step")
+parser.add_argument("--busy-seconds", type=int, default=0, help="trainer 1 holds the GIL this long before a step")
 parser.add_argument("--no-checkpoints", action="store_true")
 arguments = parser.parse_args()
 attempt = int(os.environ.get("OARLOCK_ATTEMPT", 0))
@@ -37,12 +40,13 @@ fleet.distributed_optimizer(fluid.optimizer.Adam(0.01), fluid.DistributeTranspil
 arguments.folder.mkdir(parents=True, exist_ok=True)
 name = f"server-{fleet.server_index()}" if fleet.is_server() else f"trainer-{fleet.worker_index()}"
 (arguments.folder / f"{name}.pid").write_text(f"{os.getpid()} {os.getppid()}")
+print("process", os.getpid())
 
 
 def kill(victim):
     """The victim "server-1" is that process, and "server-1.parent" the one that started it."""
     member, _, parent = victim.partition(".")
-    os.kill(int((arguments.folder / f"{member}.pid").read_text().split()[bool(parent)]), signal.SIGKILL)
+    os.kill(int((arguments.folder / f"{member}.pid").read_text().split()[bool(parent)]), arguments.signal)
 
 
 def train():
@@ -58,11 +62,14 @@ def train():
     last = arguments.steps * (attempt + 1) // (len(arguments.kill) + 1)
     chance = random.Random(attempt)
     fatal_step = max(first, last - chance.randint(1, 3))
+    if fleet.worker_index() == 1:
+        ctypes.PyDLL(None).sleep(arguments.busy_seconds)
     for step in range(first, arguments.steps):
         if fleet.is_first_worker() and is_doomed and step == fatal_step:
             threading.Timer(chance.uniform(0, 0.02), kill, [arguments.kill[attempt]]).start()
-        if is_doomed and step == last:
-            time.sleep(3600)
+        while is_doomed and step == last:
+            fleet.barrier_worker()
+            time.sleep(0.1)
         if fleet.is_first_worker() and step == arguments.pause_at:
             input("paused\n")
             print("going on")

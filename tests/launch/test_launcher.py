@@ -6,11 +6,10 @@ import re
 import signal
 import textwrap
 import time
-from pathlib import Path
 
 import pytest
 
-from cluster import DEADLINE
+from cluster import DEADLINE, is_alive
 
 PRELUDE = """
 import json, os, signal, subprocess, sys, time
@@ -36,13 +35,6 @@ def launch(processes):
         return processes.start(["oarlock", "launch", *options, script, *arguments], aliases=False, env=env)
 
     return start
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def await_ends(pids):
@@ -137,6 +129,17 @@ def test_blame_passes_from_a_process_that_only_lost_its_peer(launch):
         """)
     assert launcher.wait() == 1
     assert re.search(r"the job failed: trainer 0 .* status 7", launcher.output)
+
+
+def test_a_process_that_never_exits_is_named_by_those_that_lost_it(launch):
+    launcher = launch("""
+        from oarlock.errors import PeerError
+        if is_server:
+            hang()
+        raise PeerError("server 0 is dead or frozen")
+        """)
+    assert launcher.wait() == 1
+    assert launcher.output.endswith("gave up: server 0 is dead or frozen\n")
 
 
 def test_a_server_that_outlives_the_trainers_is_ended(launch):

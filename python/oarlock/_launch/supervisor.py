@@ -1,5 +1,6 @@
 """The launcher's policy: what to start, whom to blame, when to restart, and how to stop."""
 
+import functools
 import os
 import queue
 import secrets
@@ -9,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from oarlock._launch import notices
 from oarlock._launch.console import Console
 from oarlock._launch.job import Exit, Job, Machines, Member, Process, role_environment
 
@@ -31,14 +33,17 @@ class _Run:
     """One process in a member's place."""
 
     member: Member
+    attempt: int
     process: Process = field(init=False)
     last_errors: deque[bytes] = field(default_factory=lambda: deque(maxlen=20))
     exit: Exit | None = None
 
     @property
-    def lost_a_peer(self) -> bool:
-        """Whether its failure only follows from another's."""
-        return self.exit is not None and self.exit.status == 1 and any(b"PeerError" in x for x in self.last_errors)
+    def lost_a_peer(self) -> str | None:
+        """What it said, if its failure only follows from another's."""
+        if self.exit is None or self.exit.status != 1:
+            return None
+        return next(filter(None, map(notices.peer_error, reversed(list(self.last_errors)))), None)
 
     def describe_exit(self) -> str:
         status = self.exit.status if self.exit else None
@@ -46,6 +51,8 @@ class _Run:
             ending = "was lost with its machine"
         elif status < 0:
             ending = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        elif self.lost_a_peer:  # A frozen process never exits, so only the others can name it.
+            ending = f"gave up: {self.lost_a_peer}"
         else:
             ending = f"exited with status {status}"
         return f"{self.member} ({self.process.where}) {ending}"
@@ -56,8 +63,8 @@ class _Supervisor:
         self._job = job
         self._machines = machines
         self._console = Console(job)
-        # Exits, in the order they came. None only wakes the loop. A signal handler may put into a SimpleQueue.
-        self._events: queue.SimpleQueue[tuple[_Run, Exit] | None] = queue.SimpleQueue()
+        # What other threads have seen, to be acted on in this one. A signal handler may put into a SimpleQueue.
+        self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._running: list[_Run] = []
         self._failed: list[_Run] = []
         self._signals: list[int] = []
@@ -82,7 +89,7 @@ class _Supervisor:
         if self._is_placing:  # Nothing runs yet, and the wait for room can be long.
             raise SystemExit(128 + number)
         self._signals.append(number)
-        self._events.put(None)
+        self._events.put(lambda: None)
 
     def _start_all(self) -> None:
         self._failed.clear()
@@ -99,18 +106,34 @@ class _Supervisor:
         variables |= {"OARLOCK_JOB_TOKEN": self._token, "OARLOCK_ATTEMPT": str(self._restarts)}
         if self._job.max_restarts:
             variables["OARLOCK_REPLACE_TRAINERS"] = "1"
-        run = _Run(member)
+        run = _Run(member, self._restarts)
 
         def on_output(lines: list[bytes], is_stderr: bool) -> None:
             if is_stderr:
                 run.last_errors.extend(lines)
             self._console.show(member, lines, is_stderr)
+            if is_stderr and member.is_server:
+                for rank, attempt in filter(None, map(notices.silent_trainer, lines)):
+                    self._events.put(functools.partial(self._kill_silent, Member("trainer", rank), attempt))
 
         def on_exit(ending: Exit) -> None:
-            self._events.put((run, ending))
+            self._events.put(lambda: self._note_exit(run, ending))
 
         run.process = self._machines.start(member, self._job.command, variables, on_output, on_exit)
         self._running.append(run)
+
+    def _note_exit(self, run: _Run, ending: Exit) -> None:
+        if run in self._running:
+            run.exit = ending
+            self._running.remove(run)
+            if ending.status != 0:
+                self._failed.append(run)
+
+    def _kill_silent(self, member: Member, attempt: int) -> None:
+        """The servers go on without this trainer. Should it be frozen, it would hold its place for ever."""
+        for run in self._running:
+            if (run.member, run.attempt) == (member, attempt):
+                run.process.send_signal(signal.SIGKILL)
 
     def _watch(self) -> int:
         while True:
@@ -179,7 +202,7 @@ class _Supervisor:
             self._running.clear()
 
     def _wait(self, is_over: Callable[[], object], seconds: float | None) -> None:
-        """Takes note of exits until `is_over` holds or the time is up."""
+        """Acts on events until `is_over` holds or the time is up."""
         start = time.monotonic()
         while not is_over():
             left = None if seconds is None else start + seconds - time.monotonic()
@@ -190,12 +213,7 @@ class _Supervisor:
                 event = self._events.get(timeout=min(left or 1, 1))
             except queue.Empty:
                 continue
-            if event and event[0] in self._running:
-                run, ending = event
-                run.exit = ending
-                self._running.remove(run)
-                if ending.status != 0:
-                    self._failed.append(run)
+            event()
 
     def _trainers(self) -> list[_Run]:
         return [run for run in self._running if not run.member.is_server]
