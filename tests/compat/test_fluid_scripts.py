@@ -1,5 +1,6 @@
 """Scripts in the styles of PaddlePaddle's distributed CTR trainers, each on a real cluster."""
 
+import hashlib
 import os
 import random
 import re
@@ -58,6 +59,15 @@ def accuracies(output):
     return found
 
 
+@pytest.mark.habits(
+    "resets in the wrong scope",
+    "loading right after saving",
+    "one trainer saves",
+    "plain python pipe commands",
+    "slots by position",
+    "unpooled slots",
+    "Python 2 leftovers",
+)
 def test_async_dataset_then_load_into_a_rebuilt_network(launch, infer):
     output = launch("async_dataset.py")
     assert "running auc" in output
@@ -65,6 +75,13 @@ def test_async_dataset_then_load_into_a_rebuilt_network(launch, infer):
     assert accuracies(output)[0] > 0.9
 
 
+@pytest.mark.habits(
+    "generated names",
+    "flat AUC state",
+    "using a folder right after saving",
+    "end of data as an exception",
+    "require_version",
+)
 def test_sync_reader_on_replicas_saves_and_trains_on(launch, infer, tmp_path):
     output = launch("sync_reader.py", CPU_NUM=2)
     assert re.findall(r"had (\d+) steps", output) == ["10"] * 6
@@ -75,15 +92,30 @@ def test_sync_reader_on_replicas_saves_and_trains_on(launch, infer, tmp_path):
     assert accuracies(output)[0] > 0.9
 
 
+@pytest.mark.habits("saving with no program", "writing and reading the scope")
 def test_user_defined_roles_and_the_scope(launch, infer):
     assert launch("user_defined_role.py").count("table is right") == 2
     assert infer("infer.py", "model")[0] > 0.9
 
 
+@pytest.mark.habits("default programs rewritten", "any order of calls", "no stop_worker", "the old FetchHandler")
 def test_default_programs_under_launch_ps(processes, tmp_path):
     launch_ps = ["oarlock", "run", "-m", "paddle.distributed.launch_ps", "--worker_num", "2", "--server_num", "2"]
     processes.run([*launch_ps, "--log_dir", "log", "default_programs.py"], aliases=False)
-    assert accuracies((tmp_path / "log/workerlog.0").read_text())[0] > 0.9
+    log = (tmp_path / "log/workerlog.0").read_text()
+    assert accuracies(log)[0] > 0.9
+
+
+@pytest.mark.habits("declared sizes")
+@pytest.mark.parametrize("option", ["--endpoints=127.0.0.1:{}", "--start_port={}"])
+def test_downloaded_rows_of_other_sizes_under_launch_ps(processes, tmp_path, option):
+    launch_ps = ["oarlock", "run", "-m", "paddle.distributed.launch_ps", "--worker_num=1", "--server_num=1"]
+    source = [(tmp_path / "test").as_uri(), hashlib.md5((tmp_path / "test").read_bytes()).hexdigest()]
+    command = [*launch_ps, option.format(port := processes.port()), "declared_sizes.py", *source]
+    output = processes.run(command, env={"HOME": tmp_path}, aliases=False).output
+    assert f"listening on 127.0.0.1:{port}" in output
+    assert "trained on 500 rows" in output
+    assert re.findall(r"refused (\w+)", output) == ["checked", "loose"]
 
 
 def test_the_transpiler_before_fleet(launch, infer):
@@ -100,8 +132,9 @@ def test_strategies_and_clips(launch, infer, mode, clip):
 
 
 @pytest.mark.parametrize(("mode", "bias"), [("sync", -1.5), ("half_async", -3.0)])
+@pytest.mark.habits("averaging")
 def test_only_sync_servers_average_over_trainers(launch, mode, bias):
-    assert f"bias {bias}\n" in launch("averaging.py", mode)
+    assert f"bias {bias}\n" in launch("averaging.py", mode, CPU_NUM=2)
 
 
 def test_the_environment_of_fluid_1_5(processes, infer):

@@ -1,5 +1,6 @@
-"""Prints a bias after one step in which trainer N's gradient is N + 1: `averaging.py MODE`."""
+"""Prints a bias after one step in which each replica of trainer N has the gradient N + 1: `averaging.py MODE`."""
 
+import os
 import sys
 
 import numpy as np
@@ -21,7 +22,9 @@ if fleet.is_server():
 executor = fluid.Executor(fluid.CPUPlace())
 fleet.init_worker()
 executor.run(fleet.startup_program)
-executor.run(fleet.main_program, {"x": np.ones((fleet.worker_index() + 1, 1), "float32")})
+replicas = int(os.environ["CPU_NUM"])
+compiled = fluid.CompiledProgram(fleet.main_program).with_data_parallel(loss_name=loss.name)
+executor.run(compiled, {"x": np.ones((replicas * (fleet.worker_index() + 1), 1), "float32")})
 fleet.barrier_worker()
 if fleet.is_first_worker():
     fleet.save_persistables(executor, "model")

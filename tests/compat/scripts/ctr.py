@@ -5,6 +5,7 @@ A row is a label, two numbers and three words. The first word decides the label,
 
 import math
 import os
+import random
 
 import numpy as np
 import paddle
@@ -55,6 +56,7 @@ def network(words, pool=False):
 
 
 def seed():
+    random.seed(1)
     fluid.default_startup_program().random_seed = fluid.default_main_program().random_seed = 1
 
 

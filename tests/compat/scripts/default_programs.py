@@ -32,7 +32,7 @@ else:
     executor.run(fluid.default_startup_program())
     dataset.set_filelist(fleet.split_files(ctr.files()))
     for _ in range(3):
-        handler = Handler([auc.name], 1, True)  # The signature of Fluid 1.6.1.
+        handler = Handler([auc.name], 0, True)  # The signature of Fluid 1.6.1.
         executor.train_from_dataset(fluid.framework.default_main_program(), dataset, fetch_handler=handler)
 
     if fleet.is_first_worker():

@@ -1,12 +1,13 @@
 """The pipe command."""
 
 import paddle.fluid.incubate.data_generator as data_generator
+import six
 
 SLOTS, TABLE_ROWS = 3, 10007
 
 
 def features(line):
-    label, first, second, *words = line.split()
+    label, first, second, *words = six.ensure_str(line).split()
     ids = [[hash(str(slot) + word) % TABLE_ROWS] for slot, word in enumerate(words)]
     return [[float(first), float(second)], *ids, [int(label)]]
 

@@ -1,6 +1,7 @@
 """Sync training from a py_reader on CPU_NUM replicas. It saves after each epoch, in two ways, and trains on."""
 
 import os
+import shutil
 import sys
 
 import ctr
@@ -54,7 +55,9 @@ for epoch in range(3):
         reader.reset()
     print("epoch", epoch, "had", steps, "steps")
     if fleet.is_first_worker():
-        fleet.save_persistables(executor=executor, dirname=f"output/epoch_{epoch}")
+        fleet.save_persistables(executor=executor, dirname="local")
+        shutil.copytree("local", f"output/epoch_{epoch}")  # As an upload would.
+        shutil.rmtree("local")
 
 counted = [np.array(fluid.global_scope().var(f"_generated_var_{i}").get_tensor()) for i in range(4)]
 assert all(state.dtype == np.int64 and state.any() for state in counted)
