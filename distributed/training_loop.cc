@@ -1,5 +1,7 @@
 #include "distributed/training_loop.h"
 
+#include <absl/base/dynamic_annotations.h>
+
 #include <algorithm>
 #include <chrono>
 #include <future>
@@ -14,6 +16,20 @@ namespace oarlock {
 
 using Clock = std::chrono::steady_clock;
 constexpr auto kPollPeriod = std::chrono::milliseconds(50);
+
+namespace {
+
+// Tells ThreadSanitizer of the races that Hogwild means to have: on the elements of parameters and accumulators alone.
+void allow_races_on_parameters(const Program& program, const Scope& scope) {
+  for (const auto& var : program.main().vars()) {
+    const Variable* variable = var->persistable ? scope.find(var->name) : nullptr;
+    if (variable == nullptr || variable->kind() != VarKind::kTensor || !is_floating(variable->meta().dtype)) continue;
+    [[maybe_unused]] const std::span<const std::byte> bytes = variable->tensor().bytes();
+    ABSL_ANNOTATE_BENIGN_RACE_SIZED(bytes.data(), bytes.size(), "Hogwild");
+  }
+}
+
+}  // namespace
 
 struct TrainingLoop::Worker {
   int replica;
@@ -34,6 +50,7 @@ TrainingLoop::TrainingLoop(const Program& program, Scope& scope, data::Pass& pas
     if (is_fed(feed)) fed.push_back(feed.name);
   }
   const std::shared_ptr<const Plan> plan = compile(program, fed, options_.fetches);
+  if (options_.threads > 1) allow_races_on_parameters(program, scope);
   const int threads_in_op = std::max(1, default_threads() / options_.threads);
   for (int replica = 0; replica < options_.threads; ++replica) {
     Worker& worker = *workers_.emplace_back(new Worker{
