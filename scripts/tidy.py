@@ -67,11 +67,12 @@ def record_of_pass(source: str, settings: str) -> Path:
     return PASSES / hashlib.sha256(repr((settings, contents)).encode()).hexdigest()
 
 
-def check(source: str, record: Path) -> bool:
+def check(source: str, settings: str) -> bool:
+    record = record_of_pass(source, settings)
     result = subprocess.run([*COMMAND, source], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode:
         print(f"{result.stdout}clang-tidy: {source} failed", flush=True)
-    else:
+    elif record == record_of_pass(source, settings):  # Not if it was edited meanwhile.
         record.touch()
     return result.returncode == 0
 
@@ -88,13 +89,13 @@ def main() -> None:
     if not full and git("rev-parse", "--verify", "HEAD"):
         sources = list(filter(None, dict.fromkeys(source_for(file, sources) for file in changed_files())))
     version = subprocess.check_output(["clang-tidy", "--version"], text=True).partition("Host CPU")[0]
-    records = {source: record_of_pass(source, f"{version} {COMMAND} {commands[source]}") for source in sources}
-    due = [source for source in sources if not records[source].exists()]
+    settings = {source: f"{version} {COMMAND} {commands[source]}" for source in sources}
+    due = [source for source in sources if not record_of_pass(source, settings[source]).exists()]
     chosen = due if full else due[:MOST_CHECKED]
     left = f"; {len(due) - len(chosen)} more are left for --full or the next run" if chosen != due else ""
     print(f"clang-tidy: checking {len(chosen)} sources; {len(sources) - len(due)} passed as they are{left}", flush=True)
     with ThreadPoolExecutor(int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))) as pool:
-        verdicts = list(pool.map(check, chosen, map(records.get, chosen)))
+        verdicts = list(pool.map(check, chosen, map(settings.get, chosen)))
     sys.exit(not all(verdicts))
 
 
