@@ -40,6 +40,8 @@ class Restore {
   virtual ~Restore() = default;
   // Sets bytes of a tensor or of sparse rows, in whole elements. Bytes that are never written keep their values.
   virtual void write(size_t entry, uint64_t offset, std::span<const std::byte> bytes) = 0;
+  // The holder's own memory for these bytes, to be filled in place of a `write`, by any thread. Empty if it has none.
+  virtual std::span<std::byte> memory_for(size_t /*entry*/, uint64_t /*offset*/, size_t /*size*/) { return {}; }
   // Applies one block to a hash table, which the restore emptied at its start.
   virtual void apply_block(size_t entry, std::span<const std::byte> block) = 0;
   virtual void finish() = 0;

@@ -42,6 +42,9 @@ class JoinedRestore : public Restore {
   void write(size_t entry, uint64_t offset, std::span<const std::byte> bytes) override {
     parts_[routes_[entry].holder]->write(routes_[entry].entry, offset, bytes);
   }
+  std::span<std::byte> memory_for(size_t entry, uint64_t offset, size_t size) override {
+    return parts_[routes_[entry].holder]->memory_for(routes_[entry].entry, offset, size);
+  }
   void apply_block(size_t entry, std::span<const std::byte> block) override {
     parts_[routes_[entry].holder]->apply_block(routes_[entry].entry, block);
   }

@@ -16,22 +16,34 @@ class Scan {
   explicit Scan(FileReader& file) : file_(file) {}
 
   std::span<const std::byte> read(uint64_t offset, size_t size) {
-    while (at_ < offset) advance(std::min<uint64_t>(offset - at_, kPieceBytes));
-    return advance(size);
+    skip_to(offset);
+    return advance(scratch(size));
+  }
+
+  void read_into(uint64_t offset, std::span<std::byte> bytes) {
+    skip_to(offset);
+    advance(bytes);
   }
 
   uint64_t finish() {
-    read(file_.size(), 0);
+    skip_to(file_.size());
     return checksum_.value();
   }
 
  private:
-  std::span<const std::byte> advance(size_t size) {
+  std::span<std::byte> scratch(size_t size) {
     if (buffer_.size() < size) buffer_.resize(size);
-    const auto piece = std::span(buffer_).first(size);
+    return std::span(buffer_).first(size);
+  }
+
+  void skip_to(uint64_t offset) {
+    while (at_ < offset) advance(scratch(std::min<uint64_t>(offset - at_, kPieceBytes)));
+  }
+
+  std::span<const std::byte> advance(std::span<std::byte> piece) {
     file_.read(at_, piece);
     checksum_.add(piece);
-    at_ += size;
+    at_ += piece.size();
     return piece;
   }
 
@@ -212,19 +224,29 @@ class SavedState::Loader {
   }
 
   void copy_elements(Scan& scan, const VariableLayout& layout, size_t entry) {
-    const std::optional<Shape>& shape = transfers_[entry].shape;
     uint64_t offset = 0;
     for (const Extent& extent : layout.extents) {
       for (uint64_t done = 0; done < extent.size; done += kPieceBytes) {
-        const auto piece = scan.read(extent.offset + done, std::min<uint64_t>(kPieceBytes, extent.size - done));
-        const std::lock_guard lock(mutex_);
-        if (shape) {
-          write_overlap(*restore_, entry, layout.meta.shape, *shape, size_of(layout.meta.dtype), offset, piece);
-        } else {
-          restore_->write(entry, offset, piece);
-        }
-        offset += piece.size();
+        const Extent piece{extent.offset + done, std::min<uint64_t>(kPieceBytes, extent.size - done)};
+        copy_piece(scan, piece, layout.meta, entry, offset);
+        offset += piece.size;
       }
+    }
+  }
+
+  void copy_piece(Scan& scan, const Extent& piece, const Meta& stored, size_t entry, uint64_t offset) {
+    const std::optional<Shape>& shape = transfers_[entry].shape;
+    std::unique_lock lock(mutex_);
+    const std::span<std::byte> memory =
+        shape ? std::span<std::byte>() : restore_->memory_for(entry, offset, piece.size);
+    lock.unlock();
+    if (!memory.empty()) return scan.read_into(piece.offset, memory);
+    const std::span<const std::byte> bytes = scan.read(piece.offset, piece.size);
+    lock.lock();
+    if (shape) {
+      write_overlap(*restore_, entry, stored.shape, *shape, size_of(stored.dtype), offset, bytes);
+    } else {
+      restore_->write(entry, offset, bytes);
     }
   }
 

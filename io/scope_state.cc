@@ -1,6 +1,7 @@
 #include "io/scope_state.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "framework/hash_table.h"
@@ -114,7 +115,14 @@ class ScopeRestore : public Restore {
       bytes = bytes.subspan(count);
       offset -= skipped;
     }
-    std::ranges::copy(bytes, variable.tensor().mutable_bytes(offset, bytes.size()).begin());
+    if (!bytes.empty())
+      std::memcpy(variable.tensor().mutable_bytes(offset, bytes.size()).data(), bytes.data(), bytes.size());
+  }
+
+  std::span<std::byte> memory_for(size_t entry, uint64_t offset, size_t size) override {
+    start();
+    Variable& variable = *variables_.at(entry);
+    return variable.kind() == VarKind::kTensor ? variable.tensor().mutable_bytes(offset, size) : std::span<std::byte>();
   }
 
   void apply_block(size_t entry, std::span<const std::byte> bytes) override {

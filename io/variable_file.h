@@ -8,7 +8,7 @@
 namespace oarlock {
 
 // Files are read and hashed in pieces of this size, which stay in the processor's cache.
-inline constexpr size_t kPieceBytes = size_t{1} << 20;
+inline constexpr size_t kPieceBytes = size_t{512} << 10;
 
 struct Extent {
   uint64_t offset = 0;
