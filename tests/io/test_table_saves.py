@@ -194,6 +194,13 @@ def test_deltas_are_small_and_cleanup_keeps_their_chain(tmp_path):
     assert delta < whole / 100
 
 
+def test_a_full_save_on_demand_starts_a_new_chain(tmp_path):
+    exe, manager = chain(tmp_path, 2, keep=9, full_every=3)
+    for full in (True, False, False, False):
+        manager.save(exe, full=full)
+    assert contents(tmp_path) == {1: "whole", 2: "delta", 3: "whole", 4: "delta", 5: "delta", 6: "whole"}
+
+
 def test_a_load_or_another_manager_makes_the_next_save_whole(tmp_path):
     exe, manager = chain(tmp_path / "root", 1, keep=9, full_every=9)
     CheckpointManager(tmp_path / "other", full_every=9).save(exe)

@@ -84,13 +84,16 @@ class CheckpointManager:
         program: Program | CompiledProgram | None = None,
         state: dict[str, Any] | None = None,
         wait: bool = True,
+        *,
+        full: bool = False,
     ) -> None:
         """Writes the next checkpoint: persistables, step, random state, data position and `state`.
 
         With `wait=False` it returns once the cut is taken. A failure is then raised by the next call, or at exit.
+        With `full=True` it is no delta, whatever `full_every` says.
         """
         self._state = _json_copy({} if state is None else state)
-        self._save_together(variables.program_or_default(program), global_scope(), wait)
+        self._save_together(variables.program_or_default(program), global_scope(), wait, full)
 
     def wait(self) -> None:
         """Returns once the last save is durable, or raises its failure."""
@@ -135,31 +138,37 @@ class CheckpointManager:
         elif team.rank == 0:
             own = self._own_part(scope, {})
             parts = [own, *[None] * (team.size - 1)]
-            self._begin(program, scope, parts, False, lambda: self._with_pushed(team.client.cut_positions()))
+            self._begin(program, scope, parts, lambda: self._with_pushed(team.client.cut_positions()), wait=False)
 
     def _own_part(self, scope: Any, arrays: dict[str, Any]) -> Part:
         position = None if self._dataset is None else self._dataset._position()
         return Part({"state": self._state, "progress": scope._progress(), "position": position}, arrays)
 
-    def _save_together(self, program: Program, scope: Any, wait: bool) -> None:
+    def _save_together(self, program: Program, scope: Any, wait: bool, full: bool = False) -> None:
         team = Team(program, scope)
         parts = team.gather("save", self._own_part(scope, team.local_arrays(changing_only=True)))
 
         self._positions = [part and part.details["position"] for part in parts]
 
         def begin() -> Part:
-            self._begin(program, scope, parts, wait, lambda: self._positions)
+            self._begin(program, scope, parts, lambda: self._positions, wait, full)
             return Part({}, {})
 
         team.lead("saved", first_present(parts), begin)
 
     def _begin(
-        self, program: Program, scope: Any, parts: list[Part | None], wait: bool, positions: Callable[[], list[Any]]
+        self,
+        program: Program,
+        scope: Any,
+        parts: list[Part | None],
+        positions: Callable[[], list[Any]],
+        wait: bool,
+        full: bool = False,
     ) -> None:
         self.wait()
         chosen = variables.select(program, None)
         tables = [each.name for each in chosen if each.type == variables.HASH_TABLE]
-        number, base = self._next_number(), self._delta_base(scope, tables)
+        number, base = self._next_number(), None if full else self._delta_base(scope, tables)
         self._claim(scope, base)
         cut = Cut(program, scope, chosen, _core.SnapshotKind.WHOLE if base is None else _core.SnapshotKind.DELTA)
         try:
