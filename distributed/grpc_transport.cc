@@ -169,7 +169,8 @@ std::vector<Address> resolve(const std::string& endpoint) {
                          number.starts_with("127.") || number == "::1"});
   }
   // Of a name with both kinds of address, IPv4 is the kind that every peer can reach.
-  std::ranges::stable_partition(addresses, [](const Address& address) { return !address.text.starts_with('['); });
+  std::stable_partition(addresses.begin(), addresses.end(),
+                        [](const Address& address) { return !address.text.starts_with('['); });
   return addresses;
 }
 

@@ -4,6 +4,7 @@ import signal
 import socket
 
 import pytest
+
 from distributed.small_job import alone, assert_same, batch, joined, source
 
 ENDLESS = source("""
@@ -168,7 +169,7 @@ def test_bad_batches_raise_before_they_reach_the_servers(cluster, tmp_path):
     assert_same(tmp_path / "state.npz", alone([batch(0, 0), batch(0, 1)]), 1e-4)
 
 
-def test_ctrl_c_ends_a_wait_for_other_trainers(cluster):
+def test_ctrl_c_ends_a_wait_for_other_trainers(cluster, processes):
     script = source("""
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -181,6 +182,10 @@ def test_ctrl_c_ends_a_wait_for_other_trainers(cluster):
         job.start_server(rank)
     trainer = job.start_trainer(0)
     trainer.wait_for("stepping")
+    # Once rows were pulled, the trainer is inside the step. Before, the signal might meet an import, which can lose it.
+    status = ["oarlock", "status", "--prometheus", job.endpoints[0]]
+    while "pulled_rows_total 0\n" in processes.run(status).output:
+        assert trainer.status is None
     trainer.send_signal(signal.SIGINT)
     assert trainer.wait() != 0
     assert "KeyboardInterrupt" in trainer.output

@@ -142,7 +142,7 @@ def test_the_sizes_of_layers_data_do_not_bind_but_an_ops_error_names_the_feed():
     assert started().run(feed={"x": zeros(2, 5)}, fetch_list=[layers.relu(x)])[0].shape == (2, 5)
     out = layers.fc(x, 2)
     message = message_of(lambda: started().run(feed={"x": zeros(2, 5)}, fetch_list=[out]))
-    assert "in the op mul" in message and "The feed 'x' is" in message
+    assert "in the op dense_layer, as part of mul" in message and "The feed 'x' is" in message
 
 
 def test_feeds_in_any_memory_layout_keep_their_values():
