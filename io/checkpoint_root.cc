@@ -64,6 +64,7 @@ void CheckpointRoot::add(int64_t number, const std::function<void(Staging&)>& fi
     return commit_files(fs_, path(number), [&](Staging& staging) {
       require_newest();
       fill(staging);
+      require_newest();  // During a long upload, another job may have written this number and removed it again.
     });
   }
   fs_.make_folders(root_);
@@ -120,7 +121,10 @@ void CheckpointRoot::clean(int64_t keep) {
 }
 
 void CheckpointRoot::remove(int64_t number) {
-  if (fs_.is_object_store()) return fs_.remove(join_path(path(number), kManifestName));
+  if (fs_.is_object_store()) {
+    fs_.remove(join_path(path(number), kManifestName));
+    return remove_tree(fs_, path(number));
+  }
   const std::string hidden = join_path(root_, std::string(kStagingPrefix) + name(number));
   fs_.rename(path(number), hidden);
   fs_.sync_folder(root_);

@@ -60,6 +60,8 @@ class StoreClient:
                 f"cannot reach {url}: {error}. Install oarlock[remote] and the store's fsspec package, such as s3fs"
             ) from None
         self._is_s3 = "s3" in self._fs.protocol
+        # Otherwise its `mv` is a copy, and takes brackets in a path for a pattern.
+        self._renames = type(self._fs).mv is not fsspec.AbstractFileSystem.mv
         self._watched: dict[str, Any] = {}
 
     def _info(self, path: str) -> dict[str, Any] | None:
@@ -79,8 +81,15 @@ class StoreClient:
         try:
             paths = {path.rstrip("/") for path in self._fs.ls(folder, detail=False)}
         except (FileNotFoundError, NotADirectoryError):
+            self._require_bucket(own.partition("/")[0])
             return []
         return sorted(path.rpartition("/")[2] for path in paths - {own})
+
+    def _require_bucket(self, bucket: str) -> None:
+        """A mistyped bucket must not pass for a job that has no checkpoint yet."""
+        with contextlib.suppress(PermissionError):  # A policy may allow only one prefix.
+            if self._is_s3 and self._info(bucket) is None:
+                raise IoError(f"there is no bucket '{bucket}'")
 
     def open(self, path: str) -> _Download | None:
         info = self._info(path)
@@ -107,13 +116,18 @@ class StoreClient:
         manifest = f"{folder}/{_core.MANIFEST_NAME}"
         self._watched = {manifest: self._version(manifest)}
 
+    def _has_conditional_put(self) -> bool:
+        # s3fs silently drops the arguments that an old botocore does not know.
+        model = self._fs.s3.meta.service_model if self._is_s3 else None
+        return model is not None and "IfMatch" in model.operation_model("PutObject").input_shape.members
+
     def publish(self, staged: str, manifest: str) -> None:
         """Puts the manifest, unless another writer has since `watch`."""
         expected = self._watched.pop(manifest)
         refusal = IoError("another save was committed here meanwhile; give each job a folder of its own")
         if self._version(manifest) != expected:
             raise refusal
-        if self._is_s3:
+        if self._has_conditional_put():
             content = self._fs.cat_file(staged)
             try:
                 self._fs.pipe_file(manifest, content, **({"IfMatch": expected} if expected else {"IfNoneMatch": "*"}))
@@ -127,4 +141,8 @@ class StoreClient:
         else:
             scheme = manifest.partition(":")[0]
             warn(f"{scheme}:// has no conditional put here, so a second writer that commits at once is not kept out")
-            self._fs.mv(staged, manifest)
+            if self._renames:
+                self._fs.mv(staged, manifest)
+            else:
+                self._fs.cp_file(staged, manifest)
+                self._fs.rm_file(staged)
