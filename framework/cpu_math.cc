@@ -1,9 +1,10 @@
-// The CPU's vector math (Eigen) and matrix product (oneDNN).
+// The CPU's vector math (Eigen) and matrix product: our own for what layers need, and oneDNN for the rest.
 #include <dnnl.h>
 
 #include <Eigen/Core>
 
 #include "framework/cpu.h"
+#include "framework/dense_product.h"
 #include "framework/sparse_product.h"
 
 // From libgomp, which Debian's oneDNN runs on. Its header belongs to one compiler.
@@ -12,6 +13,13 @@ extern "C" void omp_set_num_threads(int);
 
 namespace oarlock {
 namespace {
+
+// Our own products are laid out for the registers of AVX2 and AVX-512.
+#if defined(__AVX2__) && defined(__FMA__)
+constexpr bool kHasOwnProducts = true;
+#else
+constexpr bool kHasOwnProducts = false;
+#endif
 
 // OpenMP hangs after fork, so oneDNN gets one thread, and our pool splits the work.
 class OneOpenMpThread {
@@ -110,8 +118,13 @@ void Cpu::matmul(T* out, const Matrix<T>& a, const Matrix<T>& b, T alpha, T beta
     map(m * n, [=](int64_t i) { out[i] = beta == 0 ? 0 : beta * out[i]; });
     return;
   }
-  if constexpr (std::is_same_v<T, float>) {
-    if (alpha == 1 && beta == 0 && multiply_if_sparse(out, a, b, threads_, product_memory_)) return;
+  if constexpr (std::is_same_v<T, float> && kHasOwnProducts) {
+    if (alpha == 1 && beta == 0) {
+      if (!product::multiply_if_sparse(out, a, b, threads_, product_memory_)) {
+        product::multiply_dense(out, a, b, threads_, product_memory_);
+      }
+      return;
+    }
   }
   const int64_t rows = tile_rows(m, n, k);
   run_tasks(threads_, (m + rows - 1) / rows, [&](int64_t tile) {
