@@ -3,27 +3,53 @@
 #include "distributed/gradients.h"
 #include "distributed/mirrors.h"
 #include "distributed/remote_state.h"
+#include "distributed/remote_table.h"
+#include "distributed/routes.h"
 #include "distributed/session.h"
 
 namespace oarlock {
 namespace {
 
+// A script's signal handler runs inside a wait. If it then called for this again, a plain mutex would hang.
+class StepMutex {
+ public:
+  void lock() {
+    require(owner_ != std::this_thread::get_id(),
+            "a signal handler cannot use the cluster while a step waits for it; set a flag there, and act on it after "
+            "the step");
+    mutex_.lock();
+    owner_ = std::this_thread::get_id();
+  }
+  bool try_lock() { return owner_ != std::this_thread::get_id() && mutex_.try_lock(); }
+  void unlock() {
+    owner_ = std::thread::id();
+    mutex_.unlock();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::atomic<std::thread::id> owner_;
+};
+
 // A lane that one thread at a time steps on.
 struct StepLane {
   explicit StepLane(Session& session) : lane(session) {}
 
-  std::mutex mutex;
+  StepMutex mutex;
   Lane lane;
-  int64_t pushes = 0;
 };
 
 struct Replica : StepLane {
-  using StepLane::StepLane;
+  Replica(Session& session, int own_number) : StepLane(session), number(own_number) {}
 
+  const int number;
   int64_t generation = 0;  // Of its last pull.
   // A data-parallel replica other than the first pulls but never pushes, so nobody must wait for it.
   bool pushed_last_step = false;
   std::string position;
+  bool holds_pushes = false;
+  // A step that has ended, and of which the servers have not heard: a request for each, or none in geo mode.
+  std::optional<std::vector<Request>> unsent;
 };
 
 }  // namespace
@@ -65,30 +91,40 @@ class Client::State : public StateHolder {
 
   void pull(int number, std::span<const Lookup> lookups, bool training) {
     session.check();
-    if (job().mode == Mode::kGeo) return;
     Replica& replica = replica_of(number);
     const std::lock_guard lock(replica.mutex);
+    if (job().mode == Mode::kGeo) return flush(replica);
+    const RowPull rows(job(), lookups);
     const bool will_push = training && (std::exchange(replica.pushed_last_step, false) || number == 0);
-    replica.generation = pull_on(replica.lane, lookups, will_push);
+    std::unique_lock together(together_.mutex, std::defer_lock);
+    if (replica.unsent && is_lockstep(job().mode)) together.lock();
+    replica.generation = pull_on(together ? together_.lane : replica.lane, rows, will_push, take_push(replica));
   }
 
   void push(int number, std::span<Variable* const> values) {
     session.check();
     Replica& replica = replica_of(number);
-    if (job().mode == Mode::kGeo) {
-      const std::lock_guard lock(together_.mutex);
-      geo_position_ = {number, std::exchange(replica.position, {})};
-      if (++untraded_steps_ >= geo_steps_) trade();
-      return;
-    }
-    std::vector<Request> requests = cut_push(job(), values);
-    StepLane& lane = is_lockstep(job().mode) ? together_ : replica;
-    const std::lock_guard lock(lane.mutex);
+    const std::lock_guard lock(replica.mutex);
+    flush(replica);
+    replica.unsent = job().mode == Mode::kGeo ? std::vector<Request>() : cut_push(job(), values);
     replica.pushed_last_step = true;
-    push_on(lane, std::move(requests), replica.generation, number, std::exchange(replica.position, {}));
+    if (!replica.holds_pushes) flush(replica);
   }
 
-  void set_position(int number, std::string position) { replica_of(number).position = std::move(position); }
+  void hold_pushes(int number, bool hold) {
+    Replica& replica = replica_of(number);
+    const std::lock_guard lock(replica.mutex);
+    replica.holds_pushes = hold;
+    if (!hold) flush(replica);
+  }
+
+  void set_position(int number, std::string position) {
+    Replica& replica = replica_of(number);
+    const std::lock_guard lock(replica.mutex);
+    replica.position = std::move(position);
+  }
+
+  RemoteTable hash_table(const std::string& name) { return {job(), name, pool_}; }
 
   Gathered gather(const std::string& tag, std::vector<Request> requests) {
     session.join();
@@ -112,7 +148,7 @@ class Client::State : public StateHolder {
     if (!job_) return;
     const std::lock_guard lock(together_.mutex);
     trade();
-    pull_on(together_.lane, {}, false);
+    pull_on(together_.lane, RowPull(job(), {}), false);
   }
 
   Positions positions() {
@@ -166,14 +202,15 @@ class Client::State : public StateHolder {
 
   std::unique_ptr<Restore> restore(const std::vector<StateEntry>& entries) override {
     if (job().mode == Mode::kGeo) catch_up();
-    return restore_servers(job(), pool_.borrow(), entries, [this] { pull_on(*pool_.borrow(), {}, false); });
+    return restore_servers(job(), pool_.borrow(), entries,
+                           [this] { pull_on(*pool_.borrow(), RowPull(job(), {}), false); });
   }
 
  private:
   Replica& replica_of(int number) {
     const std::lock_guard lock(mutex_);
     std::unique_ptr<Replica>& replica = replicas_[number];
-    if (!replica) replica = std::make_unique<Replica>(session);
+    if (!replica) replica = std::make_unique<Replica>(session, number);
     return *replica;
   }
 
@@ -188,59 +225,62 @@ class Client::State : public StateHolder {
     }
   }
 
-  // Returns the generation of the oldest thing that it got.
-  int64_t pull_on(Lane& lane, std::span<const Lookup> lookups, bool will_push) {
-    const int servers = session.servers();
-    std::vector<Request> requests(servers);
-    std::vector<Routes> routes;
-    for (Request& request : requests) request.header.mutable_pull()->set_training(will_push);
-    for (const Lookup& lookup : lookups) {
-      const JobVariable& table = job().variables.at(static_cast<size_t>(lookup.table));
-      const Routes& own = routes.emplace_back(table.layout, table.meta.dim(0), servers, lookup.ids, table.name);
-      for (int server = 0; server < servers; ++server) {
-        const std::vector<int64_t>& rows = own.by_server[server].rows;
-        if (rows.empty()) continue;
-        requests[server].header.mutable_pull()->add_tables(lookup.table);
-        requests[server].header.mutable_pull()->add_counts(std::ssize(rows));
-        requests[server].payload.append_copy(std::as_bytes(std::span(rows)));
-      }
+  static std::vector<Request> stamped(std::vector<Request> requests, int64_t generation, int replica,
+                                      const std::string& position) {
+    for (Request& request : requests) {
+      wire::Push& push = *request.header.mutable_push();
+      push.set_generation(generation);
+      push.set_replica(replica);
+      push.set_position(position);
+    }
+    return requests;
+  }
+
+  // These two need the replica's lock. The push is empty if it has none to send.
+  static std::vector<Request> take_push(Replica& replica) {
+    std::optional<std::vector<Request>> requests = std::exchange(replica.unsent, std::nullopt);
+    if (!requests) return {};
+    return stamped(std::move(*requests), replica.generation, replica.number, std::exchange(replica.position, {}));
+  }
+
+  void flush(Replica& replica) {
+    if (!replica.unsent) return;
+    if (job().mode == Mode::kAsync) return push_on(replica.lane, take_push(replica));
+    const std::lock_guard lock(together_.mutex);
+    if (job().mode != Mode::kGeo) return push_on(together_.lane, take_push(replica));
+    replica.unsent.reset();
+    geo_position_ = {replica.number, std::exchange(replica.position, {})};
+    if (++untraded_steps_ >= geo_steps_) trade();
+  }
+
+  // The pull travels with `requests`, if they are a push. Returns the generation of the oldest thing that it got.
+  int64_t pull_on(Lane& lane, const RowPull& rows, bool will_push, std::vector<Request> requests = {}) {
+    const bool pushes = !requests.empty();
+    requests.resize(static_cast<size_t>(session.servers()));
+    for (int server = 0; server < session.servers(); ++server) {
+      auto& [header, payload] = requests[server];
+      wire::Pull& pull = pushes ? *header.mutable_push()->mutable_next() : *header.mutable_pull();
+      pull.set_training(will_push);
+      const size_t pushed_bytes = payload.size();
+      rows.ask(server, pull, payload);
+      if (pushes) header.mutable_push()->set_next_bytes(payload.size() - pushed_bytes);
     }
     ask_for_mirrors(requests);
-    const std::vector<Reply> replies = lane.exchange(std::move(requests));
+    const std::vector<Reply> replies = pushes ? lane.change(std::move(requests)) : lane.exchange(std::move(requests));
     int64_t generation = std::numeric_limits<int64_t>::max();
-    for (int server = 0; server < servers; ++server) {
+    for (int server = 0; server < session.servers(); ++server) {
       BytesReader reader(replies[server].payload);
-      for (size_t i = 0; i < lookups.size(); ++i) {
-        const size_t row_bytes = job().variables[lookups[i].table].layout.row_bytes();
-        for (const int32_t place : routes[i].by_server[server].places) {
-          reader.read(lookups[i].rows + place * row_bytes, row_bytes);
-        }
-      }
+      rows.receive(server, reader);
       mirrors_->receive(server, replies[server], reader);
       generation = std::min(generation, replies[server].header.stamp().generation());
     }
     return generation;
   }
 
-  void push_on(StepLane& lane, std::vector<Request> requests, int64_t generation, int replica,
-               const std::string& position) {
-    ++lane.pushes;
-    for (Request& request : requests) {
-      wire::Push& push = *request.header.mutable_push();
-      push.set_number(lane.pushes);
-      push.set_generation(generation);
-      push.set_replica(replica);
-      push.set_position(position);
-    }
+  void push_on(Lane& lane, std::vector<Request> requests) {
     // An async step takes fresher ones with its next pull.
     if (job().mode != Mode::kAsync) ask_for_mirrors(requests);
-    std::vector<Reply> replies;
-    try {
-      replies = lane.lane.exchange(std::move(requests));
-    } catch (const PeerError& error) {
-      session.abort(error.what());  // Other servers may have applied it.
-    }
-    receive_mirrors(replies);
+    receive_mirrors(lane.change(std::move(requests)));
   }
 
   // Needs the lock of `together_`.
@@ -248,8 +288,8 @@ class Client::State : public StateHolder {
     if (untraded_steps_ == 0) return;
     untraded_steps_ = 0;
     const int64_t generation = mirrors_->generation();
-    push_on(together_, cut_push(job(), mirrors_->take_differences()), generation, geo_position_.first,
-            geo_position_.second);
+    push_on(together_.lane, stamped(cut_push(job(), mirrors_->take_differences()), generation, geo_position_.first,
+                                    geo_position_.second));
   }
 
   LanePool pool_;
@@ -285,6 +325,7 @@ void Client::pull(int replica, std::span<const Lookup> lookups, bool training) {
   state_->pull(replica, lookups, training);
 }
 void Client::push(int replica, std::span<Variable* const> values) { state_->push(replica, values); }
+void Client::hold_pushes(int replica, bool hold) { state_->hold_pushes(replica, hold); }
 void Client::set_position(int replica, std::string position) { state_->set_position(replica, std::move(position)); }
 
 void Client::end_pass() {
@@ -321,6 +362,7 @@ TableClient::Gathered Client::all_to_all(const std::string& tag, const std::vect
 }
 
 StateHolder& Client::holder() { return *state_; }
+RemoteTable Client::hash_table(const std::string& name) { return state_->hash_table(name); }
 Positions Client::positions() { return state_->positions(); }
 Positions Client::cut_positions() const { return state_->cut_positions(); }
 void Client::catch_up() { state_->catch_up(); }

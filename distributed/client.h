@@ -11,6 +11,8 @@
 
 namespace oarlock {
 
+class RemoteTable;
+
 // What the last applied push of each thread carried: by rank, then by replica.
 using Positions = std::map<int, std::map<int, std::string>>;
 
@@ -34,6 +36,7 @@ class Client : public TableClient {
   bool in_lockstep() const override;
   void pull(int replica, std::span<const Lookup> lookups, bool training) override;
   void push(int replica, std::span<Variable* const> values) override;
+  void hold_pushes(int replica, bool hold) override;
   void set_position(int replica, std::string position) override;
   void end_pass() override;
   Gathered all_gather(const std::string& tag, const std::string& value) override;
@@ -41,6 +44,7 @@ class Client : public TableClient {
 
   // What the servers hold. Its snapshots and restores must not outlive the client.
   StateHolder& holder();
+  RemoteTable hash_table(const std::string& name);
   Positions positions();
   Positions cut_positions() const;  // As of this client's latest snapshot.
 

@@ -14,26 +14,24 @@ TableClient& client_of(const Context& context) {
 // `Ids` as row numbers in it, with padding at the zeros.
 struct Pull {
   static constexpr auto schema =
-      "pull(Ids: int64[]?, ids_table: ints, paddings: longs, tables: ints, widths: longs, dtypes: ints, training: bool)"
-      " -> Places[], Distinct[], Rows[]";
+      "pull(Ids: int64[]?, ids_table: ints, pads: ints, paddings: longs, tables: ints, widths: longs, dtypes: ints, "
+      "testing: ints, training: bool) -> Places[], Distinct[], Rows[]";
   static constexpr OpTraits traits{.host = true, .effects = true, .remote = true};
 
-  static std::vector<Meta> infer(MetaList ids, const Ints& ids_table, const Ints& paddings, const Ints& tables,
-                                 const Ints& widths, const Ints& dtypes) {
-    require(ids_table.size() == ids.size() && paddings.size() == ids.size() && widths.size() == tables.size() &&
-                dtypes.size() == tables.size(),
+  static void infer(Results& outputs, MetaList ids, const Ints& ids_table, const Ints& pads, const Ints& paddings,
+                                 const Ints& tables, const Ints& widths, const Ints& dtypes, const Ints& testing) {
+    require(ids_table.size() == ids.size() && pads.size() == ids.size() && paddings.size() == ids.size() &&
+                widths.size() == tables.size() && dtypes.size() == tables.size() && testing.size() == tables.size(),
             "the attributes need one value for each input or table");
-    std::vector<Meta> outputs;
     for (const Meta* meta : ids) outputs.push_back(*meta);
     outputs.insert(outputs.end(), tables.size(), Meta{DType::kInt64, {kUnknown}});
     for (size_t i = 0; i < tables.size(); ++i) outputs.push_back({dtype_from_code(dtypes[i]), {kUnknown, widths[i]}});
-    return outputs;
   }
 
   template <class Device, class T>
-  static void run(Device& device, Context& context, InList<int64_t> ids, const Ints& ids_table, const Ints& paddings,
-                  const Ints& tables, const Ints& widths, const Ints& dtypes, bool training, OutList<int64_t> places,
-                  VariableList distinct, VariableList rows) {
+  static void run(Device& device, Context& context, InList<int64_t> ids, const Ints& ids_table, const Ints& pads,
+                  const Ints& paddings, const Ints& tables, const Ints& widths, const Ints& dtypes, const Ints& testing,
+                  bool training, OutList<int64_t> places, VariableList distinct, VariableList rows) {
     std::vector<TableClient::Lookup> lookups;
     for (size_t table = 0; table < tables.size(); ++table) {
       const auto for_each_input = [&](const auto& visit) {
@@ -51,10 +49,11 @@ struct Pull {
       const auto groups = device.group({all.data<int64_t>(), static_cast<size_t>(count)});
       const int32_t* place = groups.place.data();
       for_each_input([&](std::span<const int64_t> some, size_t i) {
-        const bool pads = paddings[i] != -1;
+        const bool has_padding = pads[i] != 0;
+        const int64_t padding = paddings[i];
         int64_t* out = places[i].data();
         for (const int64_t id : some) {
-          *out++ = pads && id == paddings[i] ? 0 : *place + 1;
+          *out++ = has_padding && id == padding ? 0 : *place + 1;
           ++place;
         }
       });
@@ -66,7 +65,10 @@ struct Pull {
       pulled.reset(dtype_from_code(dtypes[table]), {kept.count() + 1, widths[table]});
       const size_t row_bytes = static_cast<size_t>(widths[table]) * size_of(pulled.dtype());
       std::byte* first = std::fill_n(pulled.mutable_bytes().data(), row_bytes, std::byte{0});
-      lookups.push_back({static_cast<int>(tables[table]), {kept.data<int64_t>(), groups.distinct.size()}, first});
+      lookups.push_back({static_cast<int>(tables[table]),
+                         {kept.data<int64_t>(), groups.distinct.size()},
+                         first,
+                         testing[table] != 0});
     }
     client_of(context).pull(context.replica, lookups, training);
   }

@@ -2,6 +2,7 @@
 
 #include "distributed/log.h"
 #include "framework/executor.h"
+#include "framework/hash_table.h"
 #include "framework/initializer.h"
 #include "framework/op_registry.h"
 #include "io/checkpoint_root.h"
@@ -32,6 +33,11 @@ void fill(const Initializer& initializer, const Layout& layout, int server, Tens
 
 void make_part(const JobVariable& variable, int server, const Program& startup, uint64_t seed, Variable& part) {
   const Block& block = startup.main();
+  if (std::optional<TableSpec> spec =
+          variable.hash_table ? find_hash_table(block, variable.name, seed) : std::nullopt) {
+    const Layout& layout = variable.layout;
+    return part.set_resource(std::make_shared<HashTable>(*spec, layout.part_of(server), layout.parts()), variable.meta);
+  }
   const std::vector<bool> needed = with_predecessors(block, writers_of(block, variable.name));
   Program maker;
   for (size_t i = 0; i < needed.size(); ++i) {
@@ -61,13 +67,15 @@ void make_part(const JobVariable& variable, int server, const Program& startup, 
 // Takes whole variables, and keeps one server's parts of them.
 class PartRestore : public Restore {
  public:
-  PartRestore(const Job& job, int server, Scope& scope, const std::vector<StateEntry>& entries) : server_(server) {
+  PartRestore(const Job& job, int server, Scope& scope, const std::vector<StateEntry>& entries,
+              std::function<void()> on_growth)
+      : server_(server), on_growth_(std::move(on_growth)) {
     std::vector<StateEntry> parts;
     for (const StateEntry& entry : entries) {
       const Layout& layout = *layouts_.emplace_back(&job.find(entry.name)->layout);
       parts.push_back({entry.name, layout.part_on(server, entry.meta)});
     }
-    parts_ = ScopeState(scope).restore(parts);
+    parts_ = ScopeState(scope, ScopeState::Tables::kFixed).restore(parts);
   }
 
   void write(size_t entry, uint64_t offset, std::span<const std::byte> bytes) override {
@@ -80,11 +88,15 @@ class PartRestore : public Restore {
     });
     if (!share_.empty()) parts_->write(entry, part_offset, share_);
   }
-  void apply_block(size_t entry, std::span<const std::byte> block) override { parts_->apply_block(entry, block); }
+  void apply_block(size_t entry, std::span<const std::byte> block) override {
+    parts_->apply_block(entry, block);
+    on_growth_();
+  }
   void finish() override { parts_->finish(); }
 
  private:
   int server_;
+  std::function<void()> on_growth_;
   std::vector<const Layout*> layouts_;
   std::unique_ptr<Restore> parts_;
   std::vector<std::byte> share_;
@@ -92,16 +104,18 @@ class PartRestore : public Restore {
 
 class PartHolder : public ScopeState {
  public:
-  PartHolder(const Job& job, int server, Scope& scope) : ScopeState(scope), job_(job), server_(server), scope_(scope) {}
+  PartHolder(const Job& job, int server, Scope& scope, std::function<void()> on_growth)
+      : ScopeState(scope), job_(job), server_(server), scope_(scope), on_growth_(std::move(on_growth)) {}
 
   std::unique_ptr<Restore> restore(const std::vector<StateEntry>& entries) override {
-    return std::make_unique<PartRestore>(job_, server_, scope_, entries);
+    return std::make_unique<PartRestore>(job_, server_, scope_, entries, on_growth_);
   }
 
  private:
   const Job& job_;
   int server_;
   Scope& scope_;
+  std::function<void()> on_growth_;
 };
 
 }  // namespace
@@ -113,7 +127,8 @@ void make_first_values(const Job& job, int server, const Program& startup, Scope
   }
 }
 
-void load_first_values(const Job& job, int server, const std::string& folder, Scope& scope) {
+void load_first_values(const Job& job, int server, const std::string& folder, Scope& scope,
+                       const std::function<void()>& on_growth) {
   SavedState saved = open_saved(local_file_system(), folder, log_line);
   std::vector<StateEntry> wanted;
   for (const JobVariable& variable : job.variables) {
@@ -124,7 +139,7 @@ void load_first_values(const Job& job, int server, const std::string& folder, Sc
       log_line(fmt::format("{} holds no {}, so it keeps the program's first value", folder, variable.name));
     }
   }
-  PartHolder holder(job, server, scope);
+  PartHolder holder(job, server, scope, on_growth);
   saved.restore_exactly(holder, wanted);
 }
 

@@ -1,6 +1,8 @@
 // Gives a server's parts of a job's variables their first values, the same on any number of servers.
 #pragma once
 
+#include <functional>
+
 #include "distributed/job.h"
 #include "framework/scope.h"
 
@@ -10,8 +12,10 @@ namespace oarlock {
 // initializer is never made whole.
 void make_first_values(const Job& job, int server, const Program& startup, Scope& scope);
 
-// Overwrites them from a saved folder, or from the newest whole checkpoint of a root.
-void load_first_values(const Job& job, int server, const std::string& folder, Scope& scope);
+// Overwrites them from a saved folder, or from the newest whole checkpoint of a root. `on_growth` is called after each
+// block of a hash table, and may throw.
+void load_first_values(const Job& job, int server, const std::string& folder, Scope& scope,
+                       const std::function<void()>& on_growth);
 
 // Throws if that load would find nothing, so that a server can say so before any trainer comes.
 void check_loadable(const std::string& folder);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "distributed/routes.h"
+
 namespace oarlock {
 namespace {
 
@@ -25,17 +27,13 @@ void check_value(const PushedValue& pushed, const Variable& value) {
 
 void cut_rows(const PushedValue& pushed, const Variable& value, std::vector<Request>& requests) {
   const auto servers = static_cast<int>(requests.size());
-  const Routes routes(pushed.layout, pushed.meta.dim(0), servers, value.ids(), pushed.name);
-  const size_t row_bytes = pushed.layout.row_bytes();
-  const std::byte* rows = value.tensor().bytes().data();
+  const Routes routes(pushed.layout, servers, value.ids(), pushed.name);
   for (int server = 0; server < servers; ++server) {
     if (!pushed.layout.is_on(server)) continue;
-    const Routes::Route& route = routes.by_server[server];
     Request& request = requests[server];
-    request.header.mutable_push()->add_row_counts(std::ssize(route.rows));
-    request.payload.append_copy(std::as_bytes(std::span(route.rows)));
-    std::byte* out = request.payload.allocate(route.places.size() * row_bytes);
-    for (const int32_t place : route.places) out = std::copy_n(rows + place * row_bytes, row_bytes, out);
+    request.header.mutable_push()->add_row_counts(routes.count(server));
+    routes.write_ids(server, request.payload);
+    routes.write_rows(server, value.tensor().bytes().data(), request.payload);
   }
 }
 
@@ -59,21 +57,6 @@ void average(Tensor& tensor, std::span<BytesReader> addends, size_t trainers) {
 }
 
 }  // namespace
-
-Routes::Routes(const Layout& layout, int64_t height, int servers, std::span<const int64_t> ids,
-               const std::string& table)
-    : by_server(servers) {
-  for (Route& route : by_server) {
-    route.places.reserve(ids.size());
-    route.rows.reserve(ids.size());
-  }
-  for (size_t i = 0; i < ids.size(); ++i) {
-    require(ids[i] >= 0 && ids[i] < height, "the id {} is outside {}, which has {} rows", ids[i], table, height);
-    const Layout::Place place = layout.place(ids[i]);
-    by_server[place.server].places.push_back(static_cast<int32_t>(i));
-    by_server[place.server].rows.push_back(place.row);
-  }
-}
 
 std::vector<Request> cut_push(const Job& job, std::span<Variable* const> values) {
   require(values.size() == job.pushed.size(), "a push has {} values, but the servers expect {}", values.size(),
@@ -107,12 +90,12 @@ void check_push(const Job& job, int server, const Request& push) {
     }
     require(count != row_counts.end(), "a push lacks the rows of {}", pushed.name);
     reader.read(rows, *count++);
-    const int64_t height = pushed.layout.rows_on(server);
-    for (const int64_t row : rows) require(row >= 0 && row < height, "a push names a row that {} lacks", pushed.name);
+    require(pushed.layout.holds(server, rows), "a push names a row that {} lacks", pushed.name);
     require(rows.empty() || pushed.layout.row_bytes() <= reader.left(), "a message is shorter than it claims");
     reader.skip(rows.size() * pushed.layout.row_bytes());
   }
-  require(count == row_counts.end() && reader.left() == 0, "a push holds more than the job has");
+  require(count == row_counts.end() && reader.left() == push.header.push().next_bytes(),
+          "a push holds more than the job has");
 }
 
 void join_pushes(const Job& job, int server, std::span<const Request* const> pushes,
@@ -145,7 +128,7 @@ void join_pushes(const Job& job, int server, std::span<const Request* const> pus
     }
     if (!pushed.is_gradient) {
       for (BytesReader& reader : others) reader.skip(joined.tensor().byte_size());
-    } else if (pushes.size() > 1) {
+    } else if (pushes.size() > 1 && is_floating(meta.dtype)) {
       (meta.dtype == DType::kFloat64 ? average<double> : average<float>)(joined.tensor(), others, pushes.size());
     }
   }

@@ -7,17 +7,6 @@
 
 namespace oarlock {
 
-// Some ids, sorted out by server. Each server's keep their order.
-struct Routes {
-  Routes(const Layout& layout, int64_t height, int servers, std::span<const int64_t> ids, const std::string& table);
-
-  struct Route {
-    std::vector<int32_t> places;  // Among the ids.
-    std::vector<int64_t> rows;    // In the server's part.
-  };
-  std::vector<Route> by_server;
-};
-
 // A request for each server. Throws if a gradient is not finite, so that it never reaches shared state.
 std::vector<Request> cut_push(const Job& job, std::span<Variable* const> values);
 

@@ -60,7 +60,16 @@ Block update_of(const Block& main) {
   return update;
 }
 
-void list_variables(Job& job, const Block& main, const Usage& usage) {
+void refuse_hash_tables_in_geo_mode(const Block& main) {
+  for (const auto& var : main.vars()) {
+    require(var->meta.kind != VarKind::kResource,
+            "in geo mode each trainer holds the whole model, so it cannot have the hash table {}; use async mode, or "
+            "an embedding with a size",
+            var->name);
+  }
+}
+
+void list_variables(Job& job, const Block& main, const Block& startup, const Usage& usage) {
   const NameSet tables = tables_pulled_by_id(main);
   for (const auto& var : main.vars()) {
     const std::string& name = var->name;
@@ -83,10 +92,17 @@ void list_variables(Job& job, const Block& main, const Usage& usage) {
     }
     variable.is_table = tables.contains(name) && variable.is_held();
     if (variable.is_table && job.mode != Mode::kGeo) variable.mirror = Mirror::kNever;
-    require(variable.is_pulled() || var->meta.kind == VarKind::kTensor,
-            "{} is a hash table, which trainers can only look up on servers: not in geo mode, and not by ids that "
-            "come from such a lookup",
-            name);
+    if (var->meta.kind == VarKind::kResource) {
+      variable.hash_table = find_hash_table(startup, name, 0);
+      if (!variable.hash_table || variable.hash_table->meta().shape != var->meta.shape) {
+        fail("the startup program does not make {} as a hash table of {}", name, var->meta);
+      }
+      variable.hash_table->initializer.random = {};
+      require(variable.is_pulled(),
+              "the hash table {} stays on the servers, and its rows are fetched before a step; so it can only be "
+              "looked up, and by ids that depend on no parameter",
+              name);
+    }
     job.variables.push_back(std::move(variable));
   }
 }
@@ -99,10 +115,12 @@ void list_pushed(Job& job, const Usage& usage) {
       const JobVariable* variable = job.find(name);
       if ((variable != nullptr && variable->is_held()) || !known.insert(name).second) continue;
       VarDesc& var = job.update.var(name);
-      require(var.meta.count() != kUnknown, "the optimizer needs {}, whose shape {} is not fixed", name,
+      const bool by_hash = var.meta.kind == VarKind::kRows && var.meta.rank() == 2 && var.meta.dim(0) == kUnknown;
+      require(by_hash || var.meta.count() != kUnknown, "the optimizer needs {}, whose shape {} is not fixed", name,
               var.meta.shape);
       const bool is_gradient = job.mode == Mode::kGeo || (usage.gradients.contains(name) && !var.persistable);
-      require(!is_gradient || var.meta.dtype == DType::kFloat32 || var.meta.dtype == DType::kFloat64,
+      const bool is_count = by_hash && var.meta.dtype == DType::kInt64;
+      require(!is_gradient || is_count || var.meta.dtype == DType::kFloat32 || var.meta.dtype == DType::kFloat64,
               "the gradient {} is {}; servers take float32 and float64", name, var.meta.dtype);
       job.pushed.push_back({.name = name, .meta = var.meta.without_lod(), .is_gradient = is_gradient});
       var.persistable = false;
@@ -131,6 +149,7 @@ uint64_t Job::digest() const {
   for (const JobVariable& variable : variables) {
     text +=
         fmt::format(" {} {} {} {}", variable.name, variable.meta, static_cast<int>(variable.mirror), variable.is_table);
+    if (variable.hash_table) text += variable.hash_table->to_bytes();
   }
   for (const PushedValue& value : pushed) {
     text += fmt::format(" {} {} {}", value.name, value.meta, static_cast<int>(value.meta.kind));
@@ -140,13 +159,21 @@ uint64_t Job::digest() const {
   return hash_name(text + serialize(ops));
 }
 
+std::optional<TableSpec> find_hash_table(const Block& startup, const std::string& name, uint64_t fallback_seed) {
+  for (const auto& op : startup.ops) {
+    if (op->output_names() == Names{name}) return TableSpec::of(*op, fallback_seed);
+  }
+  return std::nullopt;
+}
+
 Job partition(const Program& main, const Program& startup, Mode mode, int servers) {
   require(servers > 0, "a job needs at least one server");
+  if (mode == Mode::kGeo) refuse_hash_tables_in_geo_mode(main.main());
   Job job{.mode = mode, .servers = servers};
   job.update = mode == Mode::kGeo ? geo_update(main.main()) : update_of(main.main());
   require(!job.update.ops.empty(), "the program has no optimizer ops to put on servers; call minimize first");
   const Usage usage = find_usage(main.main(), job.update, startup.main(), mode);
-  list_variables(job, main.main(), usage);
+  list_variables(job, main.main(), startup.main(), usage);
   list_pushed(job, usage);
   place(job);
   return job;

@@ -33,7 +33,8 @@ struct JobVariable {
   Meta meta;
   Layout layout;
   Mirror mirror = Mirror::kNever;
-  bool is_table = false;  // It is only ever looked up by id.
+  bool is_table = false;                // It is only ever looked up by id.
+  std::optional<TableSpec> hash_table;  // Without its seed, which is trainer 0's to give.
 
   // Trainers hold none of it, and pull the rows of each batch.
   bool is_pulled() const { return is_table && mirror == Mirror::kNever; }
@@ -46,7 +47,9 @@ struct PushedValue {
   std::string name;
   Meta meta;
   Layout layout;
-  bool is_gradient = false;  // Of anything else, such as a learning rate, a step takes the lowest rank's.
+  // A step takes the mean of gradients, or the sum if they are integers: a hash table's counts. Of anything else, such
+  // as a learning rate, it takes the lowest rank's.
+  bool is_gradient = false;
 };
 
 struct Job {
@@ -62,6 +65,9 @@ struct Job {
   // Equal for trainers that agree on all of the above.
   uint64_t digest() const;
 };
+
+// The hash table that the startup program makes under this name, if it makes one.
+std::optional<TableSpec> find_hash_table(const Block& startup, const std::string& name, uint64_t fallback_seed);
 
 Job partition(const Program& main, const Program& startup, Mode mode, int servers);
 

@@ -47,6 +47,20 @@ Layout Layout::copies(const Meta& meta, int servers) {
   return layout;
 }
 
+Layout Layout::hashed(const Meta& meta, int servers, int shards, std::optional<int> only) {
+  require(meta.rank() == 2, "a hash table has no rows like {}", meta);
+  Layout layout = whole(meta.with_shape({0, meta.dim(1)}), servers, only.value_or(0));
+  layout.shards_ = shards;
+  layout.parts_ = only ? 1 : servers;
+  return layout;
+}
+
+bool Layout::holds(int server, std::span<const int64_t> rows) const {
+  if (is_hashed()) return std::ranges::all_of(rows, [&](int64_t id) { return place(id).server == server; });
+  const int64_t height = rows_on(server);
+  return std::ranges::all_of(rows, [&](int64_t row) { return row >= 0 && row < height; });
+}
+
 int64_t Layout::rows_on(int server) const {
   return copied_ ? rows_ : share(rows_, block_rows_, servers_, turn(server));
 }
@@ -57,7 +71,7 @@ size_t Layout::bytes_before(int server, size_t offset) const {
 }
 
 Meta Layout::part_on(int server, Meta whole) const {
-  if (whole.rank() > 0) whole.shape[0] = rows_on(server);
+  if (whole.rank() > 0 && !is_hashed()) whole.shape[0] = rows_on(server);
   return whole.without_lod();
 }
 

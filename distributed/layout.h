@@ -4,11 +4,13 @@
 #include <algorithm>
 
 #include "framework/meta.h"
+#include "framework/table_spec.h"
 
 namespace oarlock {
 
 // Blocks of rows are dealt to the servers in turn. Blocks of one row spread a table's popular ids, one block for each
-// server gives even slices, and a single block keeps a variable whole.
+// server gives even slices, and a single block keeps a variable whole. A hash table has no set rows or bytes: its
+// virtual shards are dealt instead.
 class Layout {
  public:
   Layout() = default;
@@ -17,22 +19,36 @@ class Layout {
   static Layout interleaved(const Meta& meta, int servers);
   // Every server holds all of it, and the first speaks for them.
   static Layout copies(const Meta& meta, int servers);
+  // For a hash table and for sparse rows of one: on all the servers, or on `only` that one.
+  static Layout hashed(const Meta& meta, int servers, int shards, std::optional<int> only);
 
+  int64_t rows() const { return rows_; }
   size_t row_bytes() const { return row_bytes_; }
   size_t bytes() const { return static_cast<size_t>(rows_) * row_bytes_; }
   bool is_copied() const { return copied_; }
-  bool is_on(int server) const { return copied_ || turn(server) * block_rows_ < std::max<int64_t>(rows_, 1); }
+  bool is_hashed() const { return shards_ > 0; }
+  bool is_on(int server) const {
+    return is_hashed() ? turn(server) < parts_ : copied_ || turn(server) * block_rows_ < std::max<int64_t>(rows_, 1);
+  }
   // True if a reader of the whole variable needs this server's part.
   bool is_read_from(int server) const { return copied_ ? server == 0 : is_on(server); }
   int64_t rows_on(int server) const;
   size_t bytes_on(int server) const { return static_cast<size_t>(rows_on(server)) * row_bytes_; }
   Meta part_on(int server, Meta whole) const;
+  // True if all of these could be rows of that server's part.
+  bool holds(int server, std::span<const int64_t> rows) const;
+
+  // Of a hash table: the number of its parts, which of them a server has, and who has a shard.
+  int parts() const { return parts_; }
+  int part_of(int server) const { return static_cast<int>(turn(server)); }
+  int server_of_shard(int shard) const { return first_ + shard % parts_; }
 
   struct Place {
     int server;
-    int64_t row;  // In that server's part.
+    int64_t row;  // In that server's part. In a hash table, the id.
   };
   Place place(int64_t row) const {
+    if (is_hashed()) return {server_of_shard(shard_of(row, shards_)), row};
     const int64_t block = row / block_rows_;
     const auto server = static_cast<int>(block % servers_) + first_;
     return {server < servers_ ? server : server - servers_, block / servers_ * block_rows_ + row % block_rows_};
@@ -89,6 +105,8 @@ class Layout {
   int servers_ = 1;
   int first_ = 0;  // The server of the first block.
   bool copied_ = false;
+  int shards_ = 0;
+  int parts_ = 0;
 };
 
 }  // namespace oarlock

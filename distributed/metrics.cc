@@ -40,6 +40,7 @@ std::string ServerMetrics::text(int trainers_present, int trainers_finished) con
       single("trainers_present", "gauge", "Trainers that have joined and are alive.", trainers_present) +
       single("trainers_finished", "gauge", "Trainers that are done.", trainers_finished) +
       single("model_bytes", "gauge", "This server's share of the model.", model_bytes.load()) +
+      single("table_rows", "gauge", "Rows that this server holds of hash tables.", table_rows.load()) +
       single("updates_total", "counter", "Runs of the optimizer.", updates.load()) +
       single("dropped_pushes_total", "counter", "Pushes computed before a load.", dropped_pushes.load()) +
       single("pulled_rows_total", "counter", "Table rows sent to trainers.", pulled_rows.load()) +

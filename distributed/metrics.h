@@ -30,6 +30,7 @@ struct ServerMetrics {
   std::atomic<int64_t> received_bytes = 0;
   std::atomic<int64_t> sent_bytes = 0;
   std::atomic<int64_t> model_bytes = 0;
+  std::atomic<int64_t> table_rows = 0;
   std::atomic<Clock::time_point> saved_at{};
   Histogram pull_seconds{25e-6};
   Histogram update_seconds{25e-6};

@@ -14,6 +14,7 @@ struct Group {
   std::set<std::string> members;
   bool rowwise = true;
   bool has_table = false;
+  std::vector<const TableSpec*> hash_tables;
   int server = Job::kEveryServer;
 };
 
@@ -29,7 +30,10 @@ class Placer {
     }
     for (const JobVariable& variable : job_.variables) {
       if (!job_.update.find_var(variable.name) && variable.is_held()) join(groups_.size(), variable.name);
-      if (Group* group = group_of(variable.name)) group->has_table |= variable.is_table;
+      Group* group = group_of(variable.name);
+      if (group == nullptr) continue;
+      group->has_table |= variable.is_table;
+      if (variable.hash_table) group->hash_tables.push_back(&*variable.hash_table);
     }
     for (const auto& op : job_.update.ops) {
       Group* group = group_of(*op);
@@ -105,29 +109,49 @@ class Placer {
     return changed;
   }
 
-  void choose_server(Group& group) {
-    const Shape* shape = nullptr;
-    bool same_shapes = true;
+  // The most elements of a member. Of a hash table, only a limit on rows says anything.
+  int64_t elements_of(const Group& group) const {
     int64_t elements = 0;
-    for (const std::string& name : group.members) {
-      if (is_scalar(name)) continue;
-      if (shape == nullptr) shape = &meta_of(name).shape;
-      same_shapes &= *shape == meta_of(name).shape;
-      elements = std::max(elements, meta_of(name).count());
+    for (const std::string& name : group.members) elements = std::max(elements, meta_of(name).count());
+    for (const TableSpec* table : group.hash_tables) {
+      elements = std::max(elements, table->width * std::clamp(table->max_rows, kLeastToSlice, kLeastToSlice << 10));
     }
-    const bool worthwhile = shape != nullptr && shape->rank() > 0 && (*shape)[0] >= job_.servers &&
-                            (group.has_table || elements >= kLeastToSlice);
-    if (worthwhile && group.rowwise && same_shapes) return;
+    return elements;
+  }
+
+  bool is_worth_cutting(const Group& group) const {
+    std::vector<Shape> shapes;
+    for (const std::string& name : group.members) {
+      if (!is_scalar(name)) shapes.push_back(meta_of(name).shape);
+    }
+    if (!group.rowwise || shapes.empty() || shapes.front().rank() == 0) return false;
+    if (!group.hash_tables.empty()) {
+      return group.hash_tables.size() == 1 && group.hash_tables.front()->shards() > 1 &&
+             std::ranges::all_of(shapes, [](const Shape& shape) { return shape.count() == kUnknown; });
+    }
+    return std::ranges::count(shapes, shapes.front()) == std::ssize(shapes) && shapes.front()[0] >= job_.servers &&
+           (group.has_table || elements_of(group) >= kLeastToSlice);
+  }
+
+  void choose_server(Group& group) {
+    if (is_worth_cutting(group)) return;
     const auto lightest = std::ranges::min_element(load_);
-    *lightest += elements;
+    *lightest += elements_of(group);
     group.server = static_cast<int>(lightest - load_.begin());
   }
 
   Layout layout_of(const std::string& name) {
     const Meta& meta = meta_of(name);
     const Group* group = group_of(name);
-    if (group != nullptr && group->server != Job::kEveryServer) return Layout::whole(meta, job_.servers, group->server);
-    if (group == nullptr || is_scalar(name)) return Layout::copies(meta, job_.servers);
+    if (group == nullptr) return Layout::copies(meta, job_.servers);
+    const bool is_cut = group->server == Job::kEveryServer;
+    if (!group->hash_tables.empty() && meta.count() == kUnknown) {
+      // Several tables share a group only on one server, where shards decide nothing.
+      return Layout::hashed(meta, job_.servers, group->hash_tables.front()->shards(),
+                            is_cut ? std::nullopt : std::optional(group->server));
+    }
+    if (!is_cut) return Layout::whole(meta, job_.servers, group->server);
+    if (is_scalar(name)) return Layout::copies(meta, job_.servers);
     return group->has_table ? Layout::interleaved(meta, job_.servers) : Layout::slices(meta, job_.servers);
   }
 

@@ -1,6 +1,7 @@
 #include "distributed/remote_state.h"
 
 #include "framework/random.h"
+#include "framework/table_block.h"
 
 namespace oarlock {
 namespace {
@@ -73,7 +74,13 @@ class RemoteSnapshot : public Snapshot {
     wire::Cut cut;
     cut.set_snapshot_kind(static_cast<int>(kind));
     std::vector<Reply> replies = turn_.begin(names, std::move(cut));
-    for (size_t i = 0; i < names.size(); ++i) entries_.push_back({names[i], turn_.variable(i).meta});
+    for (int i = 0; i < std::ssize(names); ++i) {
+      StateEntry& entry = entries_.emplace_back(StateEntry{names[i], turn_.variable(i).meta});
+      for (const Reply& reply : replies) {
+        require<PeerError>(i < reply.header.row_counts_size(), "a server's answer to a cut is malformed");
+        entry.row_count += reply.header.row_counts(i);
+      }
+    }
     return replies;
   }
 
@@ -85,11 +92,13 @@ class RemoteSnapshot : public Snapshot {
       turn_.lane().settle();
       entry_ = entry;
       offset_ = 0;
+      last_server_ = -1;
       for (int server = 0; server < std::ssize(parts_); ++server) {
         parts_[server] = {};
         if (layout.is_read_from(server)) ask(server);
       }
     }
+    if (layout.is_hashed()) return next_block();
     piece_.resize(std::min(kPieceBytes, layout.bytes() - offset_));
     layout.for_each_run(offset_, piece_.size(),
                         [&](const Layout::Run& run) { read(run.server, &piece_[run.offset - offset_], run.size); });
@@ -116,6 +125,19 @@ class RemoteSnapshot : public Snapshot {
     turn_.lane().send(server, std::move(request));
   }
 
+  // The servers take turns, so that each lets go of its rows at the same pace. One that is not asked has ended.
+  std::span<const std::byte> next_block() {
+    piece_.clear();
+    for (size_t tried = 0; tried < parts_.size() && piece_.empty(); ++tried) {
+      last_server_ = (last_server_ + 1) % static_cast<int>(parts_.size());
+      if (!turn_.lane().is_waiting(last_server_)) continue;
+      const Bytes block = turn_.lane().receive(last_server_).payload;
+      if (block.size() > 0) ask(last_server_);
+      BytesReader(block).read(piece_, static_cast<int64_t>(block.size()));
+    }
+    return piece_;
+  }
+
   // The server makes its next piece while this one is written.
   void read(int server, std::byte* out, size_t size) {
     Part& part = parts_[server];
@@ -138,6 +160,7 @@ class RemoteSnapshot : public Snapshot {
   std::vector<Part> parts_;
   size_t entry_ = std::numeric_limits<size_t>::max();
   size_t offset_ = 0;
+  int last_server_ = -1;
   std::vector<std::byte> piece_;
 };
 
@@ -180,8 +203,20 @@ class RemoteRestore : public Restore {
     }
   }
 
-  void apply_block(size_t entry, std::span<const std::byte> /*block*/) override {
-    fail("{} is not a hash table", turn_.variable(entry).name);
+  void apply_block(size_t entry, std::span<const std::byte> bytes) override {
+    const JobVariable& variable = turn_.variable(entry);
+    if (!variable.hash_table) fail("{} is not a hash table", variable.name);
+    const TableBlock block(bytes);
+    std::vector<bool> concerned(job_.servers);
+    const auto [first, last] = block.shard_range(variable.hash_table->shards());
+    for (int shard = first; shard < last; ++shard) concerned[variable.layout.server_of_shard(shard)] = true;
+    add_to_digest(entry, digests_[entry], bytes);  // A table's blocks come in order, and the order counts.
+    Request request;
+    request.payload.append_copy(bytes);
+    for (int server = 0; server < job_.servers; ++server) {
+      const bool opens = block.head.content == BlockHead::kOpening && variable.layout.is_on(server);
+      if (opens || concerned[server]) send(server, entry, request);
+    }
   }
 
   void finish() override {

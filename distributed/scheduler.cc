@@ -5,6 +5,14 @@ namespace {
 
 constexpr size_t kMostPositionBytes = size_t{16} << 20;
 
+// What is left of an applied push is an ordinary pull, which waits and is answered like any other.
+void become_next_pull(Request& request) {
+  BytesReader reader(request.payload);
+  reader.skip(request.payload.size() - request.header.push().next_bytes());
+  request.payload = reader.rest();
+  request.header.set_allocated_pull(request.header.mutable_push()->release_next());
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const ServerOptions& options, Roster& roster, OpenSnapshot& snapshot, ServerMetrics& metrics)
@@ -29,7 +37,8 @@ void Scheduler::submit(Request request) {
               "a push has a position of over {} MiB, or a thread number over {}", kMostPositionBytes >> 20, kMostLanes);
     }
   } catch (const Error& error) {
-    return roster_.answer(header, refusal(error.what()));
+    // Other servers may have applied the push, so the trainer cannot go on.
+    return roster_.answer(header, refusal(error.what(), header.has_push()));
   }
   if (header.has_gather()) {
     std::erase_if(began_at_, [&](const auto& step) { return step.first.first == header.incarnation(); });
@@ -55,8 +64,14 @@ void Scheduler::define(const wire::Start& start) {
   turn_ = std::make_unique<Turn>(*shard_, view.index, snapshot_);
   digest_ = start.digest();
   max_staleness_ = start.max_staleness();
-  metrics_.model_bytes = static_cast<int64_t>(shard_->bytes());
+  measure();
   if (options_.settings.replace_trainers && !is_lockstep(shard_->job().mode)) roster_.allow_replacements();
+}
+
+void Scheduler::measure() {
+  const ModelSize size = shard_->size();
+  metrics_.model_bytes = static_cast<int64_t>(size.bytes);
+  metrics_.table_rows = size.table_rows;
 }
 
 void Scheduler::advance() {
@@ -98,6 +113,10 @@ std::optional<Reply> Scheduler::serve(const Request& request) {
       return start(header);
     case wire::Request::kPull:
       return turn_->is_loading() ? std::nullopt : std::optional(pull(request));
+    case wire::Request::kQuery:
+      return turn_->is_loading() ? std::nullopt : std::optional(shard_->query(header.query()));
+    case wire::Request::kEdit:
+      return edit(request);
     case wire::Request::kFreeze:
       return turn_->freeze(header, marks_);
     case wire::Request::kCut:
@@ -142,10 +161,19 @@ Reply Scheduler::pull(const Request& request) {
   return reply;
 }
 
+std::optional<Reply> Scheduler::edit(const Request& request) {
+  if (turn_->is_frozen() && !turn_->needs(request.header)) return std::nullopt;
+  marks_[lane_of(request.header)] = request.header.number();
+  Reply reply = shard_->edit(request);
+  measure();
+  return reply;
+}
+
 void Scheduler::release(const wire::Request& request) {
   const Turn::Outcome outcome = turn_->release(request);
   if (outcome == Turn::Outcome::kSaved) metrics_.saved_at = Clock::now();
   if (outcome == Turn::Outcome::kLoaded) positions_.clear();
+  measure();
 }
 
 void Scheduler::add_positions(Reply& reply) const {
@@ -204,7 +232,7 @@ void Scheduler::step(const std::vector<Place>& pushes) {
   std::vector<const Request*> fresh;
   for (const auto& place : pushes) {
     const wire::Request& header = place->header;
-    marks_[lane_of(header)] = header.push().number();
+    marks_[lane_of(header)] = header.number();
     if (header.push().generation() != shard_->generation()) {
       ++metrics_.dropped_pushes;
       continue;
@@ -216,7 +244,7 @@ void Scheduler::step(const std::vector<Place>& pushes) {
     position.set_trainer(header.trainer());
     position.set_replica(header.push().replica());
     position.set_attempt(roster_.arrival(header.trainer()).attempt);
-    position.set_number(header.push().number());
+    position.set_number(header.number());
     position.set_value(header.push().position());
   }
   const size_t together = shard_->job().mode == Mode::kSync ? fresh.size() : 1;
@@ -226,7 +254,14 @@ void Scheduler::step(const std::vector<Place>& pushes) {
     ++metrics_.updates;
     metrics_.update_seconds.add_time_since(began);
   }
-  for (const auto& place : pushes) answer(place, {});
+  measure();
+  for (const auto& place : pushes) {
+    if (place->header.push().has_next()) {
+      become_next_pull(*place);
+    } else {
+      answer(place, {});
+    }
+  }
 }
 
 void Scheduler::gather(const std::vector<Place>& calls) {

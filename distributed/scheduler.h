@@ -28,6 +28,7 @@ class Scheduler {
   std::optional<Reply> serve(const Request& request);
   std::optional<Reply> start(const wire::Request& request);
   Reply pull(const Request& request);
+  std::optional<Reply> edit(const Request& request);
   void release(const wire::Request& request);
   void add_positions(Reply& reply) const;
 
@@ -39,6 +40,7 @@ class Scheduler {
   void gather(const std::vector<Place>& calls);
   void answer(Place place, Reply reply);
   void define(const wire::Start& start);
+  void measure();
 
   const ServerOptions options_;
   Roster& roster_;

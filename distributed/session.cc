@@ -235,6 +235,12 @@ std::vector<Reply> Lane::exchange(std::vector<Request> requests) {
 
 std::vector<Reply> Lane::broadcast(const Request& request) { return exchange(std::vector(links_.size(), request)); }
 
+std::vector<Reply> Lane::change(std::vector<Request> requests) {
+  ++changes_;
+  for (Request& request : requests) request.header.set_number(changes_);
+  return exchange(std::move(requests));
+}
+
 void Lane::settle() {
   for (int server = 0; server < session_.servers(); ++server) {
     if (is_waiting(server)) wait(server);

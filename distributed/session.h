@@ -82,6 +82,8 @@ class Lane {
   // Sends one request to each server, and waits for all of them, even if one refuses.
   std::vector<Reply> exchange(std::vector<Request> requests);
   std::vector<Reply> broadcast(const Request& request);
+  // An exchange that changes the model. It gets the number by which the servers agree on a cut.
+  std::vector<Reply> change(std::vector<Request> requests);
   // Waits out the requests that an interrupt left under way.
   void settle();
   void hang_up();
@@ -93,6 +95,7 @@ class Lane {
   Session& session_;
   std::vector<Link> links_;
   std::vector<std::optional<Reply>> replies_;
+  int64_t changes_ = 0;
 };
 
 // Lends out lanes, and keeps their connections for the next borrower.

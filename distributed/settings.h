@@ -30,7 +30,7 @@ struct ClusterSettings {
   bool replace_trainers = false;
   int attempt = 0;
   int64_t max_staleness = 256;
-  size_t memory_limit = 0;  // Of a server, in bytes. With 0, what the machine or its container has.
+  size_t memory_limit = 0;  // Of a server, in bytes. With 0, most of what the machine or its container has.
 
   Seconds heartbeat_period() const { return std::min(peer_timeout / 20, Seconds(1)); }
   // Leaves time to tell the others.

@@ -1,12 +1,9 @@
 #include "distributed/shard.h"
 
-#include <unistd.h>
-
-#include <fstream>
-
 #include "distributed/first_values.h"
 #include "distributed/geo.h"
 #include "distributed/gradients.h"
+#include "distributed/table_calls.h"
 #include "distributed/transport.h"
 #include "framework/cpu.h"
 #include "io/scope_state.h"
@@ -15,14 +12,6 @@ namespace oarlock {
 namespace {
 
 constexpr size_t kPrefetchAhead = 16;  // Rows.
-
-size_t memory_of_machine() {
-  size_t bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (size_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes;
-}
 
 void gather_rows(const Tensor& table, size_t row_bytes, std::span<const int64_t> rows, Bytes& payload) {
   const std::byte* first = table.bytes().data();
@@ -37,18 +26,21 @@ void gather_rows(const Tensor& table, size_t row_bytes, std::span<const int64_t>
 
 }  // namespace
 
-Shard::Shard(const wire::Start& start, const Options& options) : server_(options.server) {
+Shard::Shard(const wire::Start& start, const Options& options)
+    : server_(options.server), limit_(options.server, options.memory_limit) {
   require(start.mode() >= 0 && start.mode() <= static_cast<int>(Mode::kGeo), "there is no mode {}", start.mode());
   const Program startup = parse_program(start.startup_program());
   job_ = partition(parse_program(start.main_program()), startup, static_cast<Mode>(start.mode()), options.servers);
-  const size_t limit = options.memory_limit != 0 ? options.memory_limit : memory_of_machine();
-  require(bytes() <= limit,
-          "server {}'s share of the model is {} MiB, but its memory limit is {} MiB; use more servers", server_,
-          bytes() >> 20, limit >> 20);
+  require_fits();
 
   scope_.set_progress({.seed = start.seed()});
   make_first_values(job_, server_, startup, scope_);
-  if (!options.load_from.empty()) load_first_values(job_, server_, options.load_from, scope_);
+  for (const JobVariable& variable : job_.variables) {
+    if (!variable.hash_table || !variable.layout.is_on(server_)) continue;
+    hash_tables_[&variable] = HashTable::in(scope_.var(variable.name)).shared_from_this();
+  }
+  if (!options.load_from.empty())
+    load_first_values(job_, server_, options.load_from, scope_, [this] { require_fits(); });
 
   Names fed;
   for (const PushedValue& value : job_.pushed) {
@@ -68,10 +60,36 @@ const JobVariable& Shard::variable(int number) const {
   return job_.variables[number];
 }
 
-size_t Shard::bytes() const {
-  size_t total = 0;
-  for (const JobVariable& variable : job_.variables) total += variable.layout.bytes_on(server_);
-  return total;
+ModelSize Shard::size() const {
+  ModelSize size;
+  for (const JobVariable& variable : job_.variables) size.bytes += variable.layout.bytes_on(server_);
+  for (const auto& [variable, table] : hash_tables_) {
+    size.bytes += table->bytes();
+    size.table_rows += table->size();
+  }
+  return size;
+}
+
+HashTable* Shard::hash_table(int number) const {
+  const JobVariable& table = variable(number);
+  require(table.hash_table.has_value(), "{} is not a hash table", table.name);
+  require_whole();
+  const auto found = hash_tables_.find(&table);
+  return found != hash_tables_.end() ? found->second.get() : nullptr;
+}
+
+Reply Shard::query(const wire::Query& query) const {
+  const HashTable* table = hash_table(query.table());
+  return table != nullptr ? query_table(*table, query) : Reply{};
+}
+
+Reply Shard::edit(const Request& request) {
+  const wire::Edit& edit = request.header.edit();
+  HashTable* table = hash_table(edit.table());
+  loaded_.clear();
+  if (table == nullptr) return {};
+  if (edit.assign() > 0) limit_.require_room(size());
+  return edit_table(*table, variable(edit.table()).layout, server_, request);
 }
 
 void Shard::require_whole() const {
@@ -82,7 +100,10 @@ void Shard::require_whole() const {
 void Shard::read_rows(const Request& pull, Reply& reply) {
   require_whole();
   const wire::Pull& wanted = pull.header.pull();
-  require(wanted.tables_size() == wanted.counts_size(), "a pull is malformed");
+  require(wanted.tables_size() == wanted.counts_size() && wanted.tables_size() == wanted.testing_size(),
+          "a pull is malformed");
+  // Before a step, not within it, so that the servers stay in step and the script can still save or shrink.
+  if (wanted.training() && !hash_tables_.empty()) limit_.require_room(size());
   BytesReader reader(pull.payload);
   for (int i = 0; i < wanted.tables_size(); ++i) {
     const JobVariable& table = variable(wanted.tables(i));
@@ -91,9 +112,13 @@ void Shard::read_rows(const Request& pull, Reply& reply) {
     const size_t row_bytes = table.layout.row_bytes();
     require(ids_.size() <= (kMostMessageBytes - reply.payload.size()) / std::max<size_t>(row_bytes, 1),
             "a batch needs more than {} MiB of rows from one server", kMostMessageBytes >> 20);
-    const int64_t height = table.layout.rows_on(server_);
-    for (const int64_t row : ids_) require(row >= 0 && row < height, "a pull names a row that {} lacks", table.name);
-    gather_rows(scope_.var(table.name).tensor(), row_bytes, ids_, reply.payload);
+    require(table.layout.holds(server_, ids_), "a pull names a row that {} lacks", table.name);
+    if (table.hash_table) {
+      float* rows = reply.payload.allocate<float>(ids_.size() * row_bytes / sizeof(float));
+      hash_tables_.at(&table)->lookup(ids_, rows, !wanted.testing(i));
+    } else {
+      gather_rows(scope_.var(table.name).tensor(), row_bytes, ids_, reply.payload);
+    }
   }
 }
 
@@ -155,11 +180,11 @@ void Shard::update(std::span<const Request* const> pushes) {
 
 std::unique_ptr<Snapshot> Shard::snapshot(const Names& names, SnapshotKind kind) {
   require_whole();
-  return ScopeState(scope_).snapshot(names, kind);
+  return ScopeState(scope_, ScopeState::Tables::kFixed).snapshot(names, kind);
 }
 
 std::unique_ptr<Restore> Shard::restore(const std::vector<StateEntry>& parts) {
-  return ScopeState(scope_).restore(parts);
+  return ScopeState(scope_, ScopeState::Tables::kFixed).restore(parts);
 }
 
 bool Shard::count_load(const std::map<int, uint64_t>& digests) {

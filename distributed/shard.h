@@ -1,15 +1,19 @@
-// One server's share of the model: ordinary tensors in a scope, updated by the program's own optimizer ops.
+// One server's share of the model: ordinary tensors and hash tables in a scope, updated by the program's own optimizer
+// ops.
 #pragma once
 
 #include <optional>
 #include <set>
 
 #include "distributed/job.h"
+#include "distributed/memory_limit.h"
 #include "distributed/message.h"
 #include "framework/executor.h"
 #include "framework/state.h"
 
 namespace oarlock {
+
+class HashTable;
 
 // For one thread at a time. Only its snapshots may be read from another.
 class Shard {
@@ -26,8 +30,11 @@ class Shard {
   const JobVariable& variable(int number) const;  // Throws if there is none.
   int64_t version() const { return version_; }
   int64_t generation() const { return generation_; }
-  size_t bytes() const;
+  ModelSize size() const;
+  void require_fits() const { limit_.require_fits(size()); }
 
+  Reply query(const wire::Query& query) const;
+  Reply edit(const Request& request);
   void read_rows(const Request& pull, Reply& reply);
   // Stamps a reply, and adds what a trainer whose copies stand at `known` lacks.
   void add_mirrors(const wire::Stamp& known, Reply& reply);
@@ -46,12 +53,15 @@ class Shard {
 
  private:
   void require_whole() const;
+  HashTable* hash_table(int number) const;  // Null if other servers have all of it.
   void begin_generation();
   Bytes mirrors(Mirror occasion, int64_t since);
 
   Job job_;
   int server_;
+  MemoryLimit limit_;
   Scope scope_;
+  std::map<const JobVariable*, std::shared_ptr<HashTable>> hash_tables_;
   std::optional<Runner> runner_;
   std::vector<Variable*> feeds_;
   int64_t version_ = 1;

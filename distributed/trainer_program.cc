@@ -1,4 +1,5 @@
 // A table's lookups run unchanged, but on the few rows that were pulled for the batch, with ids renumbered to match.
+// Those rows are a small table with a size, also when they come from a hash table.
 #include "distributed/trainer_program.h"
 
 #include "framework/shape_inference.h"
@@ -10,10 +11,15 @@ using NameSet = std::set<std::string, std::less<>>;
 
 constexpr int64_t kNoPadding = -1;
 
-bool is_lookup(const OpDesc& op) { return op.type == "lookup_table" || op.type == "lookup_table_v2"; }
+bool is_on_hash_table(const OpDesc& op) { return op.type.starts_with("lookup_hash_table"); }
+
+bool is_lookup(const OpDesc& op) {
+  return op.type == "lookup_table" || op.type == "lookup_table_v2" || op.type == "lookup_hash_table";
+}
 
 bool is_lookup_or_its_gradient(const OpDesc& op) {
-  return is_lookup(op) || op.type == "lookup_table_grad" || op.type == "lookup_table_v2_grad";
+  return is_lookup(op) || op.type == "lookup_table_grad" || op.type == "lookup_table_v2_grad" ||
+         op.type == "lookup_hash_table_grad";
 }
 
 const std::string& only(const Names& names) {
@@ -24,6 +30,15 @@ const std::string& only(const Names& names) {
 bool is_set(const OpDesc& op, std::string_view flag) {
   const bool* value = op.find<bool>(flag);
   return value != nullptr && *value;
+}
+
+std::optional<int64_t> padding_of(const OpDesc& lookup) {
+  if (is_on_hash_table(lookup)) {
+    const Ints* padding = lookup.find<Ints>("padding");
+    return padding != nullptr && !padding->empty() ? std::optional(padding->front()) : std::nullopt;
+  }
+  const int64_t* padding = lookup.find<int64_t>("padding_idx");
+  return padding != nullptr && *padding != kNoPadding ? std::optional(*padding) : std::nullopt;
 }
 
 bool contains(const Names& names, const std::string& name) { return std::ranges::find(names, name) != names.end(); }
@@ -61,13 +76,14 @@ class Rewriter {
       if (is_lookup_or_its_gradient(op) && tables.contains(only(op.input("W")))) redirect(op);
       (early[i] ? ops : later).push_back(block_.ops[i]);
     }
-    pull_.attributes = {{"tables", table_numbers_}, {"ids_table", ids_table_}, {"paddings", paddings_},
-                        {"widths", widths_},        {"dtypes", dtypes_},       {"training", training}};
+    pull_.attributes = {{"tables", table_numbers_}, {"ids_table", ids_table_}, {"pads", pads_},
+                        {"paddings", paddings_},    {"widths", widths_},       {"dtypes", dtypes_},
+                        {"testing", testing_},      {"training", training}};
     infer_op(block_, pull_);
     ops.push_back(std::make_shared<OpDesc>(pull_));
     ops.insert(ops.end(), later.begin(), later.end());
     block_.ops = std::move(ops);
-    for (const std::string& table : tables_) restore_ids(table);
+    for (const std::string& table : tables) restore_ids(table);
   }
 
   void add_push() {
@@ -89,27 +105,35 @@ class Rewriter {
     const JobVariable& variable = *job_.find(table);
     require(block_.var(table).meta.shape == variable.meta.shape,
             "the program declares {} as {}, but the servers hold {}", table, block_.var(table).meta, variable.meta);
-    if (!contains(tables_, table)) {
-      tables_.push_back(table);
+    // An id that a hash table lacks gives other values in a test than in training, so the two are pulled apart.
+    const bool testing = is_on_hash_table(op) && is_set(op, "is_test");
+    const std::string source = testing ? table + "@TEST" : table;
+    if (!contains(sources_, source)) {
+      sources_.push_back(source);
       table_numbers_.push_back(&variable - job_.variables.data());
       widths_.push_back(variable.meta.dim(1));
       dtypes_.push_back(static_cast<int64_t>(variable.meta.dtype));
-      pull_.outputs["Rows"].push_back(pulled_rows(table));
-      pull_.outputs["Distinct"].push_back(pulled_ids(table));
+      testing_.push_back(testing ? 1 : 0);
+      pull_.outputs["Rows"].push_back(pulled_rows(source));
+      pull_.outputs["Distinct"].push_back(pulled_ids(source));
     }
-    const int64_t* given_padding = op.find<int64_t>("padding_idx");
-    const int64_t padding = given_padding != nullptr ? *given_padding : kNoPadding;
+    const std::optional<int64_t> padding = padding_of(op);
     const std::string ids = only(op.input("Ids"));
-    const std::string places = fmt::format("{}@IN@{}@{}", ids, table, padding);
+    const std::string places = fmt::format("{}@IN@{}@{}", ids, source, padding ? std::to_string(*padding) : "");
     if (!contains(pull_.outputs["Places"], places)) {
       pull_.inputs["Ids"].push_back(ids);
       pull_.outputs["Places"].push_back(places);
-      ids_table_.push_back(std::ranges::find(tables_, table) - tables_.begin());
-      paddings_.push_back(padding);
+      ids_table_.push_back(std::ranges::find(sources_, source) - sources_.begin());
+      pads_.push_back(padding ? 1 : 0);
+      paddings_.push_back(padding.value_or(0));
     }
-    op.inputs["W"] = {pulled_rows(table)};
+    if (is_on_hash_table(op)) {
+      op.type = fmt::format("lookup_table{}{}", is_set(op, "keep_axis") ? "_v2" : "", is_lookup(op) ? "" : "_grad");
+      op.attributes["is_sparse"] = true;
+    }
+    op.inputs["W"] = {pulled_rows(source)};
     op.inputs["Ids"] = {places};
-    op.attributes["padding_idx"] = padding == kNoPadding ? kNoPadding : int64_t{0};
+    op.attributes["padding_idx"] = padding ? int64_t{0} : kNoPadding;
   }
 
   // Gives the table's gradient its own ids again, as soon as it is complete.
@@ -133,11 +157,13 @@ class Rewriter {
   const Job& job_;
   Block& block_;
   OpDesc pull_{.type = "pull"};
-  Names tables_;
+  Names sources_;
   Ints table_numbers_;
   Ints widths_;
   Ints dtypes_;
+  Ints testing_;
   Ints ids_table_;
+  Ints pads_;
   Ints paddings_;
 };
 
@@ -152,7 +178,7 @@ NameSet tables_pulled_by_id(const Block& block) {
   NameSet others;
   for (const auto& op : block.ops) {
     if (!runs_on_trainer(*op)) continue;
-    const bool sparse = is_lookup_or_its_gradient(*op) && is_set(*op, "is_sparse");
+    const bool sparse = is_lookup_or_its_gradient(*op) && (is_set(*op, "is_sparse") || is_on_hash_table(*op));
     for (const auto& [slot, names] : op->inputs)
       (sparse && slot == "W" ? tables : others).insert(names.begin(), names.end());
     for (const std::string& name : op->output_names()) others.insert(name);

@@ -37,6 +37,7 @@ struct TrainingLoop::Worker {
   data::BatchWriter writer;
   std::vector<Tensor*> feeds;
   data::Batch batch;
+  data::Batch unsent;  // The last one, while the client holds its push. It is not finished until that is applied.
   double seconds_waiting = 0;
   Clock::time_point next_poll;
 };
@@ -93,13 +94,26 @@ LoopProgress TrainingLoop::progress() const {
 }
 
 void TrainingLoop::work(Worker& worker) noexcept {
-  try {
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (...) {
+      stopping_ = true;
+      const std::lock_guard lock(mutex_);
+      if (!failure_) failure_ = std::current_exception();
+    }
+  };
+  attempt([&] {
     while (steps_left_-- > 0 && take_batch(worker)) step(worker);
-  } catch (...) {
-    stopping_ = true;
-    const std::lock_guard lock(mutex_);
-    if (!failure_) failure_ = std::current_exception();
-  }
+  });
+  attempt([&] { flush(worker); });
+}
+
+void TrainingLoop::flush(Worker& worker) {
+  if (options_.client == nullptr) return;
+  options_.client->hold_pushes(worker.replica, false);
+  pass_.finish(worker.unsent);
+  worker.unsent.clear();
 }
 
 void TrainingLoop::poll(Worker& worker) {
@@ -116,6 +130,7 @@ bool TrainingLoop::take_batch(Worker& worker) {
     poll(worker);
     if (stopping_) return false;
     next = pass_.next(options_.batch_size, worker.batch);
+    if (next == data::Pass::Next::kNotYet) flush(worker);
   }
   worker.seconds_waiting = std::chrono::duration<double>(Clock::now() - start).count();
   if (next == data::Pass::Next::kEnd) out_of_data_ = true;
@@ -127,16 +142,25 @@ void TrainingLoop::step(Worker& worker) {
     const profiler::Span span("fill the feeds", profiler::Activity::kReading);
     worker.writer.write(worker.batch.records, worker.feeds);
   }
-  // It leaves out what other threads are working on, so the last applied positions of all threads add up exactly.
-  if (options_.send_positions) options_.client->set_position(worker.replica, pass_.position(&worker.batch).to_json());
+  const size_t samples = worker.batch.records.size();
+  if (options_.client != nullptr) options_.client->hold_pushes(worker.replica, true);
   worker.runner.run();
-  pass_.finish(worker.batch);
+  if (options_.client != nullptr) {
+    pass_.finish(worker.unsent);  // Its push went with this step's pull.
+    std::swap(worker.unsent, worker.batch);
+    // It leaves out what other threads are working on, so the last applied positions of all threads add up exactly.
+    if (options_.send_positions)
+      options_.client->set_position(worker.replica, pass_.position(&worker.unsent).to_json());
+  } else {
+    pass_.finish(worker.batch);
+  }
 
   const std::lock_guard lock(mutex_);
   ++progress_.steps;
-  progress_.samples += static_cast<int64_t>(worker.batch.records.size());
+  progress_.samples += static_cast<int64_t>(samples);
   progress_.seconds_waiting += worker.seconds_waiting;
   if (options_.report_period > 0 && progress_.steps % options_.report_period == 0) {
+    flush(worker);
     options_.report(progress_, worker.runner);
   }
 }

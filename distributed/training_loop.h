@@ -54,6 +54,7 @@ class TrainingLoop {
   void poll(Worker& worker);
   bool take_batch(Worker& worker);
   void step(Worker& worker);
+  void flush(Worker& worker);
 
   data::Pass& pass_;
   const LoopOptions options_;

@@ -41,9 +41,9 @@ void OpenSnapshot::abandon(std::optional<uint64_t> incarnation) {
   if (incarnation.value_or(reader_.first) == reader_.first) snapshot_.reset();
 }
 
-bool Turn::needs(const wire::Request& push) const {
-  const auto target = targets_.find(lane_of(push));
-  return phase_ == Phase::kFrozen && target != targets_.end() && push.push().number() <= target->second;
+bool Turn::needs(const wire::Request& change) const {
+  const auto target = targets_.find(lane_of(change));
+  return phase_ == Phase::kFrozen && target != targets_.end() && change.number() <= target->second;
 }
 
 void Turn::require_owner(const wire::Request& request, Phase phase) const {
@@ -114,6 +114,10 @@ void Turn::write(const Request& request) {
   const JobVariable& variable = shard_.variable(variables_[piece.entry()]);
   std::vector<std::byte> bytes;
   BytesReader(request.payload).read(bytes, static_cast<int64_t>(request.payload.size()));
+  if (variable.hash_table) {
+    restore_->apply_block(entry, bytes);
+    return shard_.require_fits();
+  }
   const size_t size = variable.layout.bytes_on(server_);
   require(piece.offset() <= size && bytes.size() <= size - piece.offset(), "a write goes past the end of {}",
           variable.name);

@@ -36,9 +36,9 @@ class Turn {
   Turn(Shard& shard, int server, OpenSnapshot& snapshot) : shard_(shard), server_(server), snapshot_(snapshot) {}
 
   bool is_loading() const { return phase_ == Phase::kLoading; }
-  // True if pushes must wait, all but those that the cut needs.
+  // True if pushes and edits must wait, all but those that the cut needs.
   bool is_frozen() const { return phase_ == Phase::kFrozen || is_loading(); }
-  bool needs(const wire::Request& push) const;
+  bool needs(const wire::Request& change) const;
 
   // These give nothing if the request must wait.
   std::optional<Reply> freeze(const wire::Request& request, const Marks& marks);

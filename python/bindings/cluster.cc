@@ -10,6 +10,7 @@
 #include "distributed/client.h"
 #include "distributed/grpc_transport.h"
 #include "distributed/log.h"
+#include "distributed/remote_table.h"
 #include "distributed/server.h"
 #include "distributed/trainer_program.h"
 #include "python/bindings/module.h"
@@ -132,6 +133,7 @@ void bind_client(nb::module_& module) {
            [](Client& client, const Program& startup) { return trainer_startup_program(client.job(), startup); })
       .def_prop_ro("replaces_trainer", &Client::rejoined)
       .def("holder", &Client::holder, nb::rv_policy::reference_internal)
+      .def("hash_table", &Client::hash_table, nb::keep_alive<0, 1>())
       .def("read", &read_whole, Unlocked())
       .def("write", &write_whole, Unlocked())
       .def("positions", [](Client& client) { return to_dict(without_gil([&] { return client.positions(); })); })

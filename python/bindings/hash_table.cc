@@ -1,8 +1,9 @@
-// A hash table in a scope, for oarlock.table.
+// A hash table in a scope or on the servers, for oarlock.table.
 #include "framework/hash_table.h"
 
 #include <nanobind/stl/shared_ptr.h>
 
+#include "distributed/remote_table.h"
 #include "python/bindings/arrays.h"
 
 namespace oarlock::python {
@@ -20,7 +21,8 @@ std::span<const int64_t> ids_in(const Tensor& tensor) {
   return {tensor.data<int64_t>(), static_cast<size_t>(tensor.count())};
 }
 
-nb::object lookup(const HashTable& table, nb::handle array) {
+template <class Table>
+nb::object lookup(const Table& table, nb::handle array) {
   const Tensor ids = tensor_of(array);
   Tensor rows(DType::kFloat32, {ids.count(), table.spec().width});
   {
@@ -30,7 +32,8 @@ nb::object lookup(const HashTable& table, nb::handle array) {
   return to_array(rows);
 }
 
-void assign(HashTable& table, nb::handle id_array, nb::handle row_array) {
+template <class Table>
+void assign(Table& table, nb::handle id_array, nb::handle row_array) {
   const Tensor ids = tensor_of(id_array);
   const Tensor rows = tensor_of(row_array);
   require(rows.shape() == Shape{ids.count(), table.spec().width}, "{} ids cannot take the rows {}", ids.count(),
@@ -39,15 +42,34 @@ void assign(HashTable& table, nb::handle id_array, nb::handle row_array) {
   table.assign(ids_in(ids), rows.data<float>());
 }
 
-nb::tuple scan(const HashTable& table, int shard, int64_t position, int64_t limit) {
+template <class Table>
+nb::tuple scan(const Table& table, int shard, int64_t position, int64_t limit) {
   std::vector<int64_t> found;
   std::vector<float> values;
-  const int64_t next = table.scan(shard, position, limit, found, values);
+  int64_t next = 0;
+  {
+    const nb::gil_scoped_release unlocked;
+    next = table.scan(shard, position, limit, found, values);
+  }
   Tensor ids(DType::kInt64, {std::ssize(found)});
   Tensor rows(DType::kFloat32, {std::ssize(found), table.spec().width});
   std::ranges::copy(found, ids.mutable_data<int64_t>());
   std::ranges::copy(values, rows.mutable_data<float>());
   return nb::make_tuple(to_array(ids), to_array(rows), next);
+}
+
+template <class Table>
+nb::class_<Table> bind_table(nb::module_& module, const char* name) {
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  return nb::class_<Table>(module, name)
+      .def_prop_ro("width", [](const Table& table) { return table.spec().width; })
+      .def_prop_ro("shards", [](const Table& table) { return table.spec().shards(); })
+      .def_prop_ro("scored", [](const Table& table) { return table.spec().scored; })
+      .def("size", &Table::size, Unlocked())
+      .def("lookup", &lookup<Table>)
+      .def("assign", &assign<Table>)
+      .def("scan", &scan<Table>)
+      .def("shrink", &Table::shrink, Unlocked());
 }
 
 }  // namespace
@@ -56,16 +78,10 @@ void bind_hash_table(nb::module_& module) {
   nb::class_<ShrinkRule>(module, "ShrinkRule")
       .def(nb::init<int64_t, float, float, float, float>(), "max_idle_steps"_a, "decay"_a, "min_score"_a,
            "show_weight"_a, "click_weight"_a);
-  nb::class_<HashTable>(module, "HashTable")
+  bind_table<HashTable>(module, "HashTable")
       .def_static("of", [](const Variable& variable) { return HashTable::in(variable).shared_from_this(); })
-      .def_prop_ro("width", [](const HashTable& table) { return table.spec().width; })
-      .def_prop_ro("shards", [](const HashTable& table) { return table.spec().shards(); })
-      .def("size", &HashTable::size)
-      .def("bytes", &HashTable::bytes)
-      .def("lookup", &lookup)
-      .def("assign", &assign)
-      .def("scan", &scan)
-      .def("shrink", &HashTable::shrink, nb::call_guard<nb::gil_scoped_release>());
+      .def("bytes", &HashTable::bytes);
+  bind_table<RemoteTable>(module, "RemoteTable");
 }
 
 }  // namespace oarlock::python

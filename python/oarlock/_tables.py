@@ -72,7 +72,7 @@ class Table:
         # Found anew each time, since a startup program or a load may have replaced it.
         from oarlock.fluid import _cluster
 
-        if _cluster.current is not None and (remote := _cluster.current.hash_table(self.name)) is not None:
+        if _cluster.current is not None and (remote := _cluster.current.hash_table(self.name, self._scope)) is not None:
             return remote
         variable = self._scope.find_var(self.name)
         if variable is None or not variable._is_initialized():

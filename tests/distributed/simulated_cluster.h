@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "distributed/client.h"
+#include "distributed/remote_table.h"
 #include "distributed/server.h"
 #include "distributed/trainer_program.h"
 #include "framework/backward.h"
@@ -82,7 +83,8 @@ class Network {
 };
 
 // A table and a weight, both cut over the servers. With `counting`, they start at 0, and each step takes exactly 1 from
-// every element of the weight and from the row of each of its ids. Otherwise Adagrad works on a curved loss.
+// every element of the weight and from the row of each of its ids. Otherwise Adagrad works on a curved loss, and
+// there is also a hash table that evicts.
 struct Model {
   static constexpr int64_t kRows = 23;
   static constexpr int64_t kIds = 5;
@@ -95,10 +97,16 @@ struct Model {
     add_persistable("table", {kRows, 2}, counting ? std::optional(0.0) : std::nullopt);
     add_persistable("weight", {32, 256}, counting ? std::optional(0.0) : std::nullopt);
     add(main, {"lookup_table", {{"W", {"table"}}, {"Ids", {"ids"}}}, {{"Out", {"rows"}}}, {{"is_sparse", true}}});
-    add(main, {"reduce_sum", {{"X", {"rows"}}}, {{"Out", {"a"}}}, {{"reduce_all", true}}});
+    if (!counting) add_hash_table();
+    add(main, {"reduce_sum", {{"X", {counting ? "rows" : "product"}}}, {{"Out", {"a"}}}, {{"reduce_all", true}}});
     add(main, {"reduce_sum", {{"X", {"weight"}}}, {{"Out", {"b"}}}, {{"reduce_all", true}}});
     add(main, {counting ? "elementwise_add" : "elementwise_mul", {{"X", {"a"}}, {"Y", {"b"}}}, {{"Out", {"loss"}}}});
-    for (const auto& [name, gradient] : append_backward(main.main(), "loss", {"table", "weight"}, {})) {
+    for (const auto& [name, gradient] : append_backward(
+             main.main(), "loss", counting ? Names{"table", "weight"} : Names{"table", "weight", "hashed"}, {})) {
+      if (name == "hashed") {
+        add_hash_table_update(gradient);
+        continue;
+      }
       OpDesc op{"sgd",
                 {{"Param", {name}}, {"Grad", {gradient}}, {"LearningRate", {"rate"}}},
                 {{"ParamOut", {name}}},
@@ -124,6 +132,36 @@ struct Model {
     program.main().append(std::move(op));
   }
 
+  void add_hash_table() {
+    add(startup, {"hash_table",
+                  {},
+                  {{"Out", {"hashed"}}},
+                  {{"width", int64_t{2}},
+                   {"initializer", int64_t{1}},
+                   {"second", 1.0},
+                   {"seed", int64_t{5}},
+                   {"ttl_steps", int64_t{3}}}});
+    startup.main().var("hashed").persistable = true;
+    main.main().declare("hashed") = startup.main().var("hashed");
+    add(main, {"lookup_hash_table", {{"W", {"hashed"}}, {"Ids", {"ids"}}}, {{"Out", {"found"}}}});
+    add(main, {"elementwise_mul", {{"X", {"rows"}}, {"Y", {"found"}}}, {{"Out", {"product"}}}});
+  }
+
+  void add_hash_table_update(const std::string& gradient) {
+    const Attributes optimizes = {{"op_role", role::kOptimize}};
+    const Slots parts = {{"Merged", {"merged"}}, {"Before", {"before"}}, {"Rows", {"read"}}};
+    OpDesc read{"hash_table_read", {{"W", {"hashed"}}, {"Grad", {gradient}}}, parts, optimizes};
+    read.outputs["Gradient"] = {"summed"};
+    add(main, std::move(read));
+    add(main, {"sgd",
+               {{"Param", {"read"}}, {"Grad", {"summed"}}, {"LearningRate", {"rate"}}},
+               {{"ParamOut", {"read"}}},
+               optimizes});
+    OpDesc write{"hash_table_write", parts, {}, optimizes};
+    write.inputs["W"] = {"hashed"};
+    add(main, std::move(write));
+  }
+
   void add_persistable(const std::string& name, Shape shape, std::optional<double> value) {
     OpDesc op{value ? "fill_constant" : "uniform_random",
               {},
@@ -137,7 +175,21 @@ struct Model {
   }
 };
 
-using State = std::map<std::string, std::vector<float>>;
+// Of a hash table, `values` has the row of each of the model's ids, with zeros for an absent one.
+struct State {
+  std::map<std::string, std::vector<float>> values;
+  std::vector<std::vector<std::byte>> blocks;  // Of the hash table. They depend on the number of servers.
+
+  bool operator==(const State& other) const { return values == other.values; }
+};
+
+inline std::vector<float> rows_in(const std::vector<std::vector<std::byte>>& blocks) {
+  const auto table = std::make_shared<HashTable>(TableSpec{.width = 2});
+  for (const std::vector<std::byte>& block : blocks) table->apply(TableBlock(block));
+  std::vector<float> rows(2 * Model::kRows);
+  for (int64_t id = 0; id < Model::kRows; ++id) table->lookup({&id, 1}, &rows[2 * id], false);
+  return rows;
+}
 
 class Trainer {
  public:
@@ -147,12 +199,15 @@ class Trainer {
                     RunnerOptions{.client = &client});
   }
 
-  void step(int number) {
+  // With `more`, the push waits to travel with the next step's pull.
+  void step(int number, bool more = false) {
     Tensor& ids = runner_->feed(0).dense();
     ids.reset(DType::kInt64, {Model::kIds, 1});
     std::ranges::copy(Model::batch(client.rank(), number), ids.mutable_data<int64_t>());
-    client.set_position(0, std::to_string(number + 1));
+    client.hold_pushes(0, true);
     runner_->run();
+    client.set_position(0, std::to_string(number + 1));
+    client.hold_pushes(0, more);
   }
 
   State save() {
@@ -164,19 +219,29 @@ class Trainer {
     const std::unique_ptr<Snapshot> snapshot = client.holder().snapshot(names, SnapshotKind::kWhole);
     for (size_t i = 0; i < names.size(); ++i) {
       for (auto piece = snapshot->next(i); !piece.empty(); piece = snapshot->next(i)) {
+        if (names[i] == "hashed") {
+          state.blocks.emplace_back(piece.begin(), piece.end());
+          continue;
+        }
         const auto* values = reinterpret_cast<const float*>(piece.data());
-        state[names[i]].insert(state[names[i]].end(), values, values + piece.size() / sizeof(float));
+        state.values[names[i]].insert(state.values[names[i]].end(), values, values + piece.size() / sizeof(float));
       }
     }
+    if (!state.blocks.empty()) state.values["hashed"] = rows_in(state.blocks);
     return state;
   }
 
   std::unique_ptr<Restore> begin_load(const State& state) {
     std::vector<StateEntry> entries;
-    for (const auto& [name, values] : state) entries.push_back({name, client.job().find(name)->meta});
+    for (const auto& [name, values] : state.values) entries.push_back({name, client.job().find(name)->meta});
     std::unique_ptr<Restore> restore = client.holder().restore(entries);
-    for (size_t i = 0; i < entries.size(); ++i)
-      restore->write(i, 0, std::as_bytes(std::span(state.at(entries[i].name))));
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (entries[i].name == "hashed") {
+        for (const std::vector<std::byte>& block : state.blocks) restore->apply_block(i, block);
+      } else {
+        restore->write(i, 0, std::as_bytes(std::span(state.values.at(entries[i].name))));
+      }
+    }
     return restore;
   }
 

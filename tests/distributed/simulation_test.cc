@@ -33,7 +33,7 @@ State train_in_lockstep(const Model& model, uint64_t seed, double fault_rate, in
       trainer.client.all_gather("restored", "");
       for (int step = first; step < kSteps[0]; ++step) {
         if (life < crashes && random.bits(1) % 27 == static_cast<uint64_t>(3 * step + rank)) return;
-        if (step < kSteps[rank]) trainer.step(step);
+        if (step < kSteps[rank]) trainer.step(step, step % 3 != 2 && random.bits(2 + 3 * step + rank) % 2 == 0);
         if (step % 3 != 2) continue;
         trainer.client.all_gather("save", "");
         if (rank != 0) continue;
@@ -52,14 +52,14 @@ State train_in_lockstep(const Model& model, uint64_t seed, double fault_rate, in
 
 // What the counting model holds once each trainer has taken this many steps.
 State counted(const std::vector<int>& steps) {
-  State state{{"table", std::vector<float>(2 * Model::kRows)}};
+  std::vector<float> table(2 * Model::kRows);
   for (int rank = 0; rank < std::ssize(steps); ++rank) {
     for (int step = 0; step < steps[rank]; ++step) {
-      for (const int64_t id : Model::batch(rank, step)) state["table"][2 * id] = --state["table"][2 * id + 1];
+      for (const int64_t id : Model::batch(rank, step)) table[2 * id] = --table[2 * id + 1];
     }
   }
-  state["weight"].assign(size_t{32} * 256, -static_cast<float>(std::reduce(steps.begin(), steps.end())));
-  return state;
+  const std::vector<float> weight(size_t{32} * 256, -static_cast<float>(std::reduce(steps.begin(), steps.end())));
+  return {{{"table", table}, {"weight", weight}}};
 }
 
 std::vector<int> steps_at(const Positions& positions, int trainers) {
@@ -71,7 +71,8 @@ std::vector<int> steps_at(const Positions& positions, int trainers) {
 TEST(Simulation, SyncEndsWithTheBitsOfAnUnbrokenRun) {
   const Model model(false);
   const State unbroken = train_in_lockstep(model, 0, 0, 0);
-  ASSERT_THAT(unbroken.at("weight_moment"), Each(testing::Gt(0)));
+  ASSERT_THAT(unbroken.values.at("weight_moment"), Each(testing::Gt(0)));
+  ASSERT_THAT(unbroken.values.at("hashed"), testing::AllOf(testing::Contains(0), testing::Contains(testing::Ne(0))));
   for (uint64_t seed = 0; seed < seeds(); ++seed) {
     ASSERT_TRUE(train_in_lockstep(model, seed, kFaultRate, 2) == unbroken) << "seed " << seed;
   }
@@ -85,7 +86,8 @@ TEST(Simulation, AsyncAppliesEachGradientOnceAndEveryCutIsConsistent) {
                     {.max_staleness = static_cast<int64_t>(seed % 4)});
     const int stopped = cluster.run([&](Trainer& trainer) {
       const int rank = trainer.client.rank();
-      for (int step = 0; step < kSteps[rank]; ++step) trainer.step(step);
+      for (int step = 0; step < kSteps[rank]; ++step)
+        trainer.step(step, step + 1 < kSteps[rank] && (seed + step) % 3 != 0);
       for (int save = 0; save < 2 * rank; ++save) {
         const State cut = trainer.save();
         EXPECT_TRUE(cut == counted(steps_at(trainer.client.cut_positions(), 3))) << "seed " << seed;
@@ -104,13 +106,35 @@ TEST(Simulation, AsyncAppliesEachGradientOnceAndEveryCutIsConsistent) {
 TEST(Simulation, GeoLosesNoChange) {
   const Model model(true);
   State expected = counted({10, 10});
-  for (auto& [name, values] : expected) std::ranges::for_each(values, [](float& value) { value /= 2; });
+  for (auto& [name, values] : expected.values) std::ranges::for_each(values, [](float& value) { value /= 2; });
   for (uint64_t seed = 0; seed < seeds() / 4 && !HasFailure(); ++seed) {
     Cluster cluster(model, Mode::kGeo, 1 + static_cast<int>(seed % 3), 2, seed, kFaultRate);
     const int stopped = cluster.run([&](Trainer& trainer) {
-      for (int step = 0; step < 10; ++step) trainer.step(step);
+      for (int step = 0; step < 10; ++step) trainer.step(step, step < 9 && seed % 2 == 0);
       trainer.client.all_gather("trained", "");
       EXPECT_TRUE(trainer.save() == expected) << "seed " << seed;
+      trainer.client.finish();
+    });
+    EXPECT_EQ(stopped, 0) << "seed " << seed;
+  }
+}
+
+TEST(Simulation, ACutHasAllOfAnAssignmentOrNone) {
+  const Model model(false);
+  std::vector<int64_t> ids(Model::kRows);
+  std::iota(ids.begin(), ids.end(), 0);
+  for (uint64_t seed = 0; seed < seeds() / 4 && !HasFailure(); ++seed) {
+    Cluster cluster(model, Mode::kAsync, 3, 2, seed, kFaultRate);
+    const int stopped = cluster.run([&](Trainer& trainer) {
+      for (int round = 1; round <= 5; ++round) {
+        if (trainer.client.rank() == 0) {
+          trainer.client.hash_table("hashed").assign(ids,
+                                                     std::vector(2 * ids.size(), static_cast<float>(round)).data());
+        } else {
+          const std::vector<float> rows = trainer.save().values.at("hashed");
+          EXPECT_THAT(rows, Each(rows.front())) << "seed " << seed;
+        }
+      }
       trainer.client.finish();
     });
     EXPECT_EQ(stopped, 0) << "seed " << seed;
@@ -160,7 +184,7 @@ TEST(Cluster, GradientsFromBeforeALoadAreDroppedUnlessItRepeatsTheLast) {
   stepper->client.pull(0, {}, true);
   loader->begin_load(loaded)->finish();
   push_by_hand(stepper->client);
-  EXPECT_THAT(loader->save().at("weight"), Each(-5));
+  EXPECT_THAT(loader->save().values.at("weight"), Each(-5));
 }
 
 TEST(Cluster, AfterALoadThatFailedServersRefuseUntilTheyAreLoadedAgain) {
@@ -184,10 +208,10 @@ TEST(Cluster, OthersWaitForAStepThatHasFallenTooFarBehind) {
   for (int step = 0; step < 3; ++step) fast->step(step);
   auto fourth = std::async(std::launch::async, [&] { fast->step(3); });
   EXPECT_EQ(fourth.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
-  EXPECT_THAT(slow->save().at("weight"), Each(-3));
+  EXPECT_THAT(slow->save().values.at("weight"), Each(-3));
   push_by_hand(slow->client);
   fourth.get();
-  EXPECT_THAT(slow->save().at("weight"), Each(-5));
+  EXPECT_THAT(slow->save().values.at("weight"), Each(-5));
 }
 
 // Keeps what a trainer sends, for a test to damage.
@@ -205,6 +229,16 @@ class Recorder : public Service {
  private:
   std::shared_ptr<Service> server_;
 };
+
+TEST(Cluster, AHeldPushTravelsWithTheNextPull) {
+  const Model model(true);
+  Cluster cluster(model, Mode::kSync, 1, 1);
+  const auto recorder = std::make_shared<Recorder>(cluster.servers[0]);
+  Trainer trainer({0, 1, {"recorded"}, [&](int) { return connect_directly(recorder); }}, model, Mode::kSync);
+  for (int step = 0; step < 10; ++step) trainer.step(step, step < 9);
+  EXPECT_EQ(recorder->steps.size(), 11U);
+  EXPECT_TRUE(trainer.save() == counted({10}));
+}
 
 TEST(Cluster, MalformedMessagesAreRefusedAndChangeNothing) {
   const Model model(true);
@@ -249,11 +283,14 @@ TEST(Cluster, MalformedMessagesAreRefusedAndChangeNothing) {
     expect_refused(good, [](Request& request) { request.header.mutable_write(); });
     expect_refused(good, [](Request& request) { request.header.mutable_read(); });
     expect_refused(good, [](Request& request) { request.header.mutable_cut(); });
+    expect_refused(good, [](Request& request) { request.header.mutable_query(); });
+    expect_refused(good, [](Request& request) { request.header.mutable_edit()->set_table(-1); });
   }
   for (const int64_t count : {int64_t{-1}, int64_t{1} << 60}) {
     expect_refused(recorder->steps[0], [&](Request& request) { request.header.mutable_pull()->set_counts(0, count); });
     expect_refused(recorder->steps[1],
                    [&](Request& request) { request.header.mutable_push()->set_row_counts(0, count); });
+    expect_refused(recorder->steps[1], [&](Request& request) { request.header.mutable_push()->set_next_bytes(count); });
   }
   expect_refused(recorder->steps[0], [](Request& request) { request.header.mutable_pull()->set_tables(0, 99); });
   trainer.step(1);

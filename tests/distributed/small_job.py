@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+import oarlock
 from oarlock import fleet, fluid
 
 ROWS, WIDTH, BATCH = 1000, 8, 16
@@ -24,15 +25,25 @@ def source(body):
     )
 
 
-def network(scale=1.0):
+def network(scale=1.0, embed=None):
     """The prediction and the loss, which is a sum over the batch."""
     fluid.default_startup_program().random_seed = 7
     ids = [fluid.data(name, [-1, 1], "int64") for name in ("a", "b")]
     x, label = fluid.data("x", [-1, 4], "float32"), fluid.data("label", [-1, 1], "int64")
-    rows = [fluid.layers.embedding(each, [ROWS, WIDTH], is_sparse=True, param_attr="table") for each in ids]
+    rows = [
+        embed(each, label) if embed else fluid.layers.embedding(each, [ROWS, WIDTH], is_sparse=True, param_attr="table")
+        for each in ids
+    ]
     hidden = fluid.layers.fc(fluid.layers.concat([*rows, x], axis=1), 450, act="tanh")
     click = fluid.layers.fc(hidden, 2, act="softmax")
     return click, fluid.layers.scale(fluid.layers.reduce_sum(fluid.layers.cross_entropy(click, label)), scale)
+
+
+def hashed_network(scale=1.0, **rules):
+    def embed(ids, label):
+        return fluid.contrib.layers.sparse_embedding(ids, [ROWS, WIDTH], param_attr="table", click=label, **rules)
+
+    return network(scale, embed)
 
 
 def batch(rank, step):
@@ -40,6 +51,20 @@ def batch(rank, step):
     random = np.random.RandomState(1000 * rank + step)
     a, b = random.randint(0, 40, (BATCH, 1)), random.randint(0, ROWS, (BATCH, 1))
     return {"a": a, "b": b, "x": random.randn(BATCH, 4).astype("float32"), "label": a % 2}
+
+
+def hashed_batch(rank, step):
+    """The ids of `a` run from -1, which has every bit set. Those of `b` are spread over all 64 bits."""
+    feed = batch(rank, step)
+    return {**feed, "a": feed["a"] - 1, "b": feed["b"] % 200 * np.int64(0x1E3779B97F4A7C15)}
+
+
+def rows_of(name):
+    """A hash table, in order of id."""
+    table = oarlock.table(name)
+    empty = np.zeros(0, np.uint64), np.zeros((0, table.width), "float32")
+    ids, rows = map(np.concatenate, zip(empty, *table))
+    return {"ids": np.sort(ids), "rows": rows[np.argsort(ids)]}
 
 
 def joined(batches):
@@ -95,4 +120,6 @@ def assert_same(actual, expected, tolerance=0):
     actual, expected = (np.load(each) if isinstance(each, Path) else each for each in (actual, expected))
     assert sorted(actual) == sorted(expected)
     for name in expected:
+        if np.asarray(expected[name]).dtype == np.uint64:  # A float cannot tell such ids apart.
+            assert actual[name].tolist() == expected[name].tolist(), name
         np.testing.assert_allclose(actual[name], expected[name], rtol=0, atol=tolerance, equal_nan=False, err_msg=name)

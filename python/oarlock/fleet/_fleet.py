@@ -165,6 +165,34 @@ class Fleet:
             dirname, feeded_var_names, target_vars, executor, program, export_for_deployment=export_for_deployment
         )
 
+    def shrink(
+        self,
+        max_idle_steps: int | None = None,
+        *,
+        decay: float = 1.0,
+        min_score: float = 0.0,
+        show_weight: float = 0.1,
+        click_weight: float = 1.0,
+    ) -> int:
+        """Drops rows from every hash table, as `oarlock.table(name).shrink` does from one, and returns how many.
+
+        Every trainer calls it, and it happens once, between steps. Scores count only in tables made with `click`.
+        """
+        trainer = self._as_trainer("shrink")
+        client, tables = trainer.client(), list(trainer.hash_tables().values())
+        scores = {"decay": decay, "min_score": min_score, "show_weight": show_weight, "click_weight": click_weight}
+        by_score = decay != 1 or min_score != 0
+        if not tables or (by_score and not any(table._rows().scored for table in tables)):
+            lacking = "none that counts shows and clicks: give sparse_embedding `click`" if tables else "none"
+            raise Error(f"fleet.shrink is for hash tables, and this model has {lacking}")
+        if max_idle_steps is None and not by_score:
+            raise ValueError("fleet.shrink needs a rule: max_idle_steps, or decay and min_score")
+
+        def drop() -> int:
+            return sum(table.shrink(max_idle_steps, **(scores if table._rows().scored else {})) for table in tables)
+
+        return _collective.once(client, f"shrink({max_idle_steps}, {scores})", drop)
+
     def barrier_worker(self) -> None:
         """Waits until every trainer has called it, or has finished. Sync steps go on without those who wait."""
         self._as_trainer("barrier_worker").client().all_gather("barrier_worker", b"")

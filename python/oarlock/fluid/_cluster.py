@@ -22,6 +22,9 @@ class Cluster(Protocol):
     def holder(self) -> Any:
         """The `_core.StateHolder` for the variables that the servers hold."""
 
+    def hash_table(self, name: str, scope: Any) -> Any:
+        """The `_core.RemoteTable` if the servers hold this scope's variable of that name, else None."""
+
     def close(self) -> None:
         """Tells the servers that this trainer is done. From then on every program runs locally."""
 

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from oarlock import _core
+from oarlock._tables import Table
 from oarlock.errors import Error
 from oarlock.fluid import _cluster
+from oarlock.fluid._dtypes import VarType
 from oarlock.fluid._program import Program
 from oarlock.fluid._variable import Variable
 
@@ -101,6 +103,14 @@ class Trainer:
 
     def holder(self) -> Any:
         return self.client().holder()
+
+    def hash_table(self, name: str, scope: Any) -> Any:
+        return self.client().hash_table(name) if scope is self._scope and name in self._held else None
+
+    def hash_tables(self) -> dict[str, Table]:
+        if not self.started:
+            raise Error("the job has not started: run the startup program first")
+        return {name: Table(name, self._scope) for name, held in self._held.items() if held._kind() == VarType.RAW}
 
     @property
     def replaces_trainer(self) -> bool:

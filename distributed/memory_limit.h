@@ -1,0 +1,31 @@
+// Keeps a server's share of the model within its memory, so that it says so instead of being killed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace oarlock {
+
+struct ModelSize {
+  size_t bytes = 0;
+  int64_t table_rows = 0;  // Of hash tables.
+};
+
+class MemoryLimit {
+ public:
+  // With 0 bytes, the limit is most of what the machine or its container has.
+  MemoryLimit(int server, size_t bytes);
+
+  // Throws unless a model of this size can be made or loaded.
+  void require_fits(ModelSize size) const;
+  // Throws if the hash tables may grow no more. Dropped rows keep their memory, and leave room for as many new ones.
+  void require_room(ModelSize size);
+
+ private:
+  int server_;
+  size_t bytes_;
+  std::optional<int64_t> most_rows_;  // While the limit is passed: the rows that passed it.
+};
+
+}  // namespace oarlock
