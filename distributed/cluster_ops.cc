@@ -19,7 +19,7 @@ struct Pull {
   static constexpr OpTraits traits{.host = true, .effects = true, .remote = true};
 
   static void infer(Results& outputs, MetaList ids, const Ints& ids_table, const Ints& pads, const Ints& paddings,
-                                 const Ints& tables, const Ints& widths, const Ints& dtypes, const Ints& testing) {
+                    const Ints& tables, const Ints& widths, const Ints& dtypes, const Ints& testing) {
     require(ids_table.size() == ids.size() && pads.size() == ids.size() && paddings.size() == ids.size() &&
                 widths.size() == tables.size() && dtypes.size() == tables.size() && testing.size() == tables.size(),
             "the attributes need one value for each input or table");

@@ -60,12 +60,28 @@ Block update_of(const Block& main) {
   return update;
 }
 
-void refuse_hash_tables_in_geo_mode(const Block& main) {
+// No trainer may hold a hash table, or one that is looked up with is_distributed.
+void check_remote_tables(const Block& main, Mode mode) {
+  NameSet remote;
   for (const auto& var : main.vars()) {
-    require(var->meta.kind != VarKind::kResource,
-            "in geo mode each trainer holds the whole model, so it cannot have the hash table {}; use async mode, or "
-            "an embedding with a size",
-            var->name);
+    if (var->meta.kind == VarKind::kResource) remote.insert(var->name);
+  }
+  for (const auto& op : main.ops) {
+    const bool* distributed = op->find<bool>("is_distributed");
+    if (distributed != nullptr && *distributed) insert(remote, op->input("W"));
+  }
+  const NameSet pulled = tables_pulled_by_id(main);
+  for (const std::string& name : remote) {
+    const bool is_hashed = main.var(name).meta.kind == VarKind::kResource;
+    const std::string table = (is_hashed ? "the hash table " : "the distributed table ") + name;
+    require(mode != Mode::kGeo,
+            "in geo mode each trainer holds the whole model, so it cannot have {}; use async mode, or an embedding "
+            "with a size and without is_distributed",
+            table);
+    require(pulled.contains(name),
+            "{} stays on the servers, and its rows are fetched before a step; so it can only be looked up, and by ids "
+            "that depend on no parameter",
+            table);
   }
 }
 
@@ -98,10 +114,6 @@ void list_variables(Job& job, const Block& main, const Block& startup, const Usa
         fail("the startup program does not make {} as a hash table of {}", name, var->meta);
       }
       variable.hash_table->initializer.random = {};
-      require(variable.is_pulled(),
-              "the hash table {} stays on the servers, and its rows are fetched before a step; so it can only be "
-              "looked up, and by ids that depend on no parameter",
-              name);
     }
     job.variables.push_back(std::move(variable));
   }
@@ -168,7 +180,7 @@ std::optional<TableSpec> find_hash_table(const Block& startup, const std::string
 
 Job partition(const Program& main, const Program& startup, Mode mode, int servers) {
   require(servers > 0, "a job needs at least one server");
-  if (mode == Mode::kGeo) refuse_hash_tables_in_geo_mode(main.main());
+  check_remote_tables(main.main(), mode);
   Job job{.mode = mode, .servers = servers};
   job.update = mode == Mode::kGeo ? geo_update(main.main()) : update_of(main.main());
   require(!job.update.ops.empty(), "the program has no optimizer ops to put on servers; call minimize first");

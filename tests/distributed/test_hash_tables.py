@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from distributed.small_job import assert_same, batch, hashed_batch, hashed_network, joined, rows_of, source
 
 import oarlock
+from distributed.small_job import assert_same, batch, hashed_batch, hashed_network, joined, rows_of, source
 from oarlock import fleet, fluid
 from oarlock.errors import Error
 
@@ -213,16 +213,34 @@ def test_at_its_memory_limit_a_server_says_so_and_the_job_can_save_shrink_and_go
     assert trainer.wait() == 1 and "but its memory limit is 20 MiB" in trainer.output
 
 
-def test_geo_mode_refuses_a_hash_table():
-    with pytest.raises(Error, match="in geo mode .* cannot have the hash table table; use async"):
-        start_embedded(hashed_network()[1], fluid.optimizer.SGD(0.1), fleet.StrategyFactory.create_geo_strategy())
+REMOTE_TABLES = {
+    "hash": lambda ids: fluid.contrib.layers.sparse_embedding(ids, [4, 2], param_attr="table"),
+    "distributed": lambda ids: fluid.layers.embedding(ids, [4, 2], is_distributed=True, param_attr="table"),
+}
 
 
-def test_ids_that_depend_on_a_parameter_are_refused():
+@pytest.mark.parametrize("kind", REMOTE_TABLES)
+def test_a_trainer_never_holds_such_a_table(kind):
+    loss = fluid.layers.mean(REMOTE_TABLES[kind](fluid.data("a", [-1, 1], "int64")))
+    executor = start_embedded(loss, fluid.optimizer.SGD(0.1))
+    before, after = (executor.run(fleet.main_program, {"a": np.array([[3]])}, [loss])[0] for _ in range(2))
+    assert after == pytest.approx(before - 0.05)
+    fleet.stop_worker()
+    assert "table" not in fluid.global_scope().local_var_names()
+
+
+@pytest.mark.parametrize("kind", REMOTE_TABLES)
+def test_geo_mode_refuses_such_a_table(kind):
+    loss = fluid.layers.mean(REMOTE_TABLES[kind](fluid.data("a", [-1, 1], "int64")))
+    with pytest.raises(Error, match=f"in geo mode .* cannot have the {kind} table table; use async"):
+        start_embedded(loss, fluid.optimizer.SGD(0.1), fleet.StrategyFactory.create_geo_strategy())
+
+
+@pytest.mark.parametrize("kind", REMOTE_TABLES)
+def test_ids_that_depend_on_a_parameter_are_refused(kind):
     ids = fluid.layers.topk(fluid.layers.fc(fluid.data("x", [-1, 4]), 3), 1)[1]
-    loss = fluid.layers.mean(fluid.contrib.layers.sparse_embedding(ids, [1, 2]))
     with pytest.raises(Error, match="by ids that depend on no parameter"):
-        start_embedded(loss, fluid.optimizer.SGD(0.1))
+        start_embedded(fluid.layers.mean(REMOTE_TABLES[kind](ids)), fluid.optimizer.SGD(0.1))
 
 
 def test_a_shrink_that_could_do_nothing_is_refused():

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -288,6 +289,21 @@ def require_the_unbroken_history(seed, folder):
 def test_a_base_and_its_deltas_equal_a_full_save_of_an_unbroken_run(tmp_path, seed):
     table_history.build(seed)
     for last in [*sorted(np.random.default_rng(seed).integers(0, table_history.EVENTS, 4)), table_history.EVENTS]:
+        with fluid.scope_guard(fluid.Scope()):
+            fluid.Executor().run(fluid.default_startup_program())
+            table_history.resume(seed, tmp_path, last)
+    require_the_unbroken_history(seed, tmp_path)
+
+
+@pytest.mark.parametrize("seed", [2, *(pytest.param(seed, marks=pytest.mark.full) for seed in (0, 1, 3, 4, 5))])
+def test_so_they_do_when_each_resume_is_on_another_number_of_servers(cluster, tmp_path, seed):
+    random = np.random.default_rng(seed)
+    ends = [*sorted(random.integers(20, table_history.EVENTS, 3)), table_history.EVENTS]
+    table_history.build(seed)
+    for servers, last in zip(random.permutation([0, 2, 3, 4]), ends):
+        if servers:
+            cluster(Path(table_history.__file__), seed, last, servers=servers, trainers=1, native=True).wait()
+            continue
         with fluid.scope_guard(fluid.Scope()):
             fluid.Executor().run(fluid.default_startup_program())
             table_history.resume(seed, tmp_path, last)

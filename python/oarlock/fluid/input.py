@@ -26,4 +26,4 @@ def embedding(
     dtype: Any = "float32",
 ) -> Variable:
     """A row of a [size[0], size[1]] table for each id. The result has one more axis than the ids."""
-    return look_up("lookup_table_v2", input, size, is_sparse or is_distributed, padding_idx, param_attr, dtype)
+    return look_up("lookup_table_v2", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype)

@@ -34,7 +34,14 @@ def data(
 
 
 def look_up(
-    op: str, ids: Variable, size: Sequence[int], sparse: bool, padding_idx: int | None, param_attr: Any, dtype: Any
+    op: str,
+    ids: Variable,
+    size: Sequence[int],
+    sparse: bool,
+    distributed: bool,
+    padding_idx: int | None,
+    param_attr: Any,
+    dtype: Any,
 ) -> Variable:
     if len(size) != 2:
         raise ValueError(f"the size of an embedding is [rows, width], not {size}")
@@ -42,7 +49,8 @@ def look_up(
         raise ValueError(f"padding_idx {padding_idx} is not one of the table's {size[0]} rows")
     helper = LayerHelper("embedding")
     table = helper.create_parameter(param_attr, size, dtype)
-    attrs = {"is_sparse": sparse, "padding_idx": -1 if padding_idx is None else padding_idx % size[0]}
+    padding = -1 if padding_idx is None else padding_idx % size[0]
+    attrs = {"is_sparse": bool(sparse or distributed), "is_distributed": bool(distributed), "padding_idx": padding}
     return helper._apply(op, {"W": table, "Ids": ids}, attrs)
 
 
@@ -56,4 +64,4 @@ def embedding(
     dtype: Any = "float32",
 ) -> Variable:
     """A row of a [size[0], size[1]] table for each id. The rows take the place of the ids' last axis, of size 1."""
-    return look_up("lookup_table", input, size, is_sparse or is_distributed, padding_idx, param_attr, dtype)
+    return look_up("lookup_table", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype)
