@@ -117,8 +117,8 @@ class Table:
     ) -> int:
         """Drops rows, and returns how many.
 
-        A row goes if more than `max_idle_steps` steps have passed since one used it. In a table made with `click`, shows
-        and clicks are multiplied by `decay`, and a row also goes if their weighted sum is then below `min_score`.
+        A row goes if more than `max_idle_steps` steps have passed since one used it. In a table made with `click`,
+        shows and clicks are multiplied by `decay`, and a row also goes if their weighted sum is then below `min_score`.
         """
         if max_idle_steps is not None and (not isinstance(max_idle_steps, numbers.Integral) or max_idle_steps < 0):
             raise ValueError(f"max_idle_steps must be a whole number from 0 up, not {max_idle_steps!r}")

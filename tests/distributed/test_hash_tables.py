@@ -104,7 +104,7 @@ def test_four_rows_two_and_none_over_four_servers_save_and_load_on_three_and_alo
             loss += fluid.layers.reduce_sum(fluid.layers.square(rows - 1))
 
         def write(file):
-            np.savez(file, **{f"{name} {key}": value for name in ids for key, value in rows_of(f"{name}_table").items()})
+            np.savez(file, **{f"{name} {key}": each for name in ids for key, each in rows_of(f"{name}_table").items()})
     """
     saver = """
         executor = distribute(loss)
@@ -144,7 +144,8 @@ def test_scripts_fill_and_read_tables_that_are_cut_or_whole(cluster):
     script = source("""
         fed = fluid.data("a", [-1, 1], "int64")
         limits = {"cut": None, "two shards": 8192, "whole": 4000}
-        rows = [fluid.contrib.layers.sparse_embedding(fed, [1, 1500], param_attr=k, max_rows=v) for k, v in limits.items()]
+        embed = fluid.contrib.layers.sparse_embedding
+        rows = [embed(fed, [1, 1500], param_attr=name, max_rows=limit) for name, limit in limits.items()]
         executor = distribute(fluid.layers.mean(fluid.layers.sums(rows)), fluid.optimizer.SGD(0.1))
         ids = np.sort(np.random.RandomState(0).randint(0, 2**64, 3000, np.uint64))  # More than one message holds.
         values = np.arange(3000 * 1500, dtype="float32").reshape(3000, 1500)

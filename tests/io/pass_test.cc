@@ -135,6 +135,7 @@ struct MailroomClient : TableClient {
   bool in_lockstep() const override { return true; }
   void pull(int, std::span<const Lookup>, bool) override {}
   void push(int, std::span<Variable* const>) override {}
+  void hold_pushes(int, bool) override {}
   void set_position(int, std::string) override {}
   void end_pass() override {}
   Gathered all_gather(const std::string&, const std::string&) override { return {}; }
