@@ -69,7 +69,7 @@ class Samples {
       reserve(2 * end_ + 64);
     }
     std::memcpy(&words_[end_], &value, sizeof value);
-    end_ += sizeof value / sizeof(uint32_t);
+    end_ += sizeof value / sizeof(uint32_t);  // NOLINT(bugprone-sizeof-expression): T may be a word.
   }
 
   std::vector<uint32_t> words_;
