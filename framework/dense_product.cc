@@ -120,7 +120,7 @@ class DenseProduct {
 
  private:
   void multiply_band(int64_t first_row, int64_t last_row, float* spare) const {
-    const int64_t depth_piece = even_piece(k_, kMostDepth, 8);
+    const int64_t depth_piece = even_piece(k_, left_.transposed ? kMostDepth / 2 : kMostDepth, 8);
     const int64_t column_piece = even_piece(n_, kBlockFloats / depth_piece, kernel_.columns);
     for (int64_t column = 0; column < n_; column += column_piece) {
       const int64_t columns = std::min(column_piece, n_ - column);
@@ -160,10 +160,12 @@ class DenseProduct {
     strip.row_step = left_.transposed ? 1 : k_;
     strip.depth_step = left_.transposed ? m_ : 1;
     strip.left = left_.data + row * strip.row_step + k * strip.depth_step;
-    // Stored transposed, the strip has a cache line for each k. With many panels to pass, gathering it pays.
-    if (!left_.transposed || strip.columns <= kMostPanelColumns || row + kMostRows > m_) return;
+    if (!left_.transposed) return;
+    // Stored transposed, the strip has a cache line for each k. Two strips share the work of fetching the next ones.
+    for (int64_t i = row / kernel_.rows % 2; i < strip.depth; i += 2) __builtin_prefetch(strip.left + i * m_ + 32);
+    // With many panels to pass, gathering it pays.
+    if (strip.columns <= kMostPanelColumns || row + kMostRows > m_) return;
     for (int64_t i = 0; i < strip.depth; ++i) {
-      __builtin_prefetch(strip.left + i * m_ + 3 * kMostRows);
       std::memcpy(spare + i * kMostRows, strip.left + i * m_, kMostRows * sizeof(float));
     }
     strip.left = spare;
