@@ -49,14 +49,14 @@ struct Order {
   // A pass takes samples by ascending key: file by file, unless it is shuffled.
   uint64_t key(int64_t pass, const Origin& origin, std::span<const uint32_t> record) const;
   int owner(const Origin& origin, std::span<const uint32_t> record) const;
-  auto operator<=>(const Order&) const = default;
+  auto operator<=>(const Order&) const = default;  // NOLINT(modernize-use-nullptr): Clang 14 misreads it.
 };
 
 struct Position {
   struct Mark {
     std::string file;  // Empty for a trainer's share after a global shuffle, which has samples of every file.
     Order order;
-    auto operator<=>(const Mark&) const = default;
+    auto operator<=>(const Mark&) const = default;  // NOLINT(modernize-use-nullptr): Clang 14 misreads it.
   };
 
   int64_t pass = 0;  // The number of passes before this one.
