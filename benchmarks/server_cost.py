@@ -24,7 +24,7 @@ import criteo  # noqa: E402
 PROGRAMS = Path(sys.executable).parent
 WIDTH = 10
 # The layers above the table. With none, nearly all of the cost is the table's.
-MODELS = {"table": (), "ctr_dnn": (400, 400, 400)}
+MODELS = {"table": (), "hash_table": (), "ctr_dnn": (400, 400, 400)}
 WARM_UP_STEPS = 10
 
 
@@ -40,11 +40,14 @@ def read_batches(folder: Path, batch: int, most: int) -> list[dict[str, np.ndarr
     ]
 
 
-def build_loss(hidden: tuple[int, ...]) -> fluid.Variable:
+def build_loss(model: str) -> fluid.Variable:
     ids, label = fluid.data("ids", [-1, criteo.SLOTS], "int64"), fluid.data("label", [-1, 1], "int64")
-    x = fluid.embedding(ids, [criteo.TABLE_ROWS, WIDTH], is_sparse=True)
+    if model == "hash_table":
+        x = fluid.contrib.layers.sparse_embedding(fluid.layers.reshape(ids, [-1, 1]), [0, WIDTH])
+    else:
+        x = fluid.embedding(ids, [criteo.TABLE_ROWS, WIDTH], is_sparse=True)
     x = fluid.layers.reshape(x, [-1, criteo.SLOTS * WIDTH])
-    for size in hidden:
+    for size in MODELS[model]:
         x = fluid.layers.fc(x, size, act="relu")
     return fluid.layers.mean(fluid.layers.cross_entropy(fluid.layers.fc(x, 2, act="softmax"), label))
 
@@ -69,7 +72,7 @@ def measure(model: str, batches: list[dict[str, np.ndarray]], steps: int) -> str
             fleet.init(fleet.UserDefinedRoleMaker(0, fleet.Role.WORKER, 1, [endpoint]))
             optimizer = fluid.optimizer.Adam(1e-3, lazy_mode=True)
             strategy = fleet.StrategyFactory.create_async_strategy()
-            fleet.distributed_optimizer(optimizer, strategy).minimize(build_loss(MODELS[model]))
+            fleet.distributed_optimizer(optimizer, strategy).minimize(build_loss(model))
             executor, feeds, readings = fluid.Executor(), itertools.cycle(batches), []
             executor.run(fleet.startup_program)
             for count in (WARM_UP_STEPS, steps):
@@ -83,7 +86,7 @@ def measure(model: str, batches: list[dict[str, np.ndarray]], steps: int) -> str
     before, after = readings
     each = {name: (after[name] - before[name]) / steps / len(batches[0]["ids"]) for name in after}
     return (
-        f"{model:8} per sample: {each['pulled_rows_total']:.1f} rows, {each['received_bytes_total']:.0f} B in, "
+        f"{model:10} per sample: {each['pulled_rows_total']:.1f} rows, {each['received_bytes_total']:.0f} B in, "
         f"{each['sent_bytes_total']:.0f} B out, {each['cpu_seconds'] * 1e6:.2f} us; "
         f"model {after['model_bytes'] / 1e6:.0f} MB, resident {after['resident_bytes'] / 1e6:.0f} MB"
     )

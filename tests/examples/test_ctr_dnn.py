@@ -58,4 +58,4 @@ def test_the_benchmark_of_a_servers_cost_runs(processes):
     output = processes.run(
         [sys.executable, ROOT / "benchmarks/server_cost.py", "data", "--batch=20", "--steps=2"]
     ).output
-    assert len(re.findall(r"per sample: [1-9][\d.]+ rows, [1-9]\d+ B in", output)) == 2
+    assert len(re.findall(r"per sample: [1-9][\d.]+ rows, [1-9]\d+ B in", output)) == 3
