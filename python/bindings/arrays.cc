@@ -69,7 +69,14 @@ bool try_copy(Tensor& tensor, nb::handle array) {
 
 }  // namespace
 
+void prepare_overwrite(Tensor& tensor) {
+  if (!tensor.initialized() || tensor.buffer()->watcher() == nullptr) return;
+  const nb::gil_scoped_release unlocked;
+  tensor.mutable_bytes();
+}
+
 void copy_from_array(Tensor& tensor, nb::handle array) {
+  prepare_overwrite(tensor);
   if (try_copy(tensor, array)) return;
   const nb::module_ numpy = nb::module_::import_("numpy");
   const nb::object any = numpy.attr("asarray")(array);

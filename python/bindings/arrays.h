@@ -11,4 +11,7 @@ namespace oarlock::python {
 void copy_from_array(Tensor& tensor, nb::handle array);
 nb::object to_array(const Tensor& tensor);
 
+// Lets a save in the background set the old bytes aside. That may wait for its thread, which needs the interpreter.
+void prepare_overwrite(Tensor& tensor);
+
 }  // namespace oarlock::python

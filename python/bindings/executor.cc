@@ -46,6 +46,7 @@ class Replicas {
       Tensor& tensor = runner.feed(i).dense();
       try {
         if (nb::isinstance<Tensor>(value)) {
+          prepare_overwrite(tensor);
           tensor.copy_from(nb::cast<const Tensor&>(value));
         } else {
           copy_from_array(tensor, value);
