@@ -4,7 +4,7 @@
 #include "distributed/trainer_program.h"
 #include "distributed/training_loop.h"
 #include "io/batch_writer.h"
-#include "io/commit.h"
+#include "io/checkpoint_root.h"
 #include "io/scope_state.h"
 #include "io/variable_file.h"
 
@@ -57,7 +57,7 @@ void save(const Program& program, Client& client, Scope& scope, const std::strin
     placements.push_back({var->name, ""});
   }
   const std::unique_ptr<Snapshot> snapshot = state.snapshot(names, SnapshotKind::kWhole);
-  commit_files(local_file_system(), folder, [&](Staging& staging) {
+  commit_save(local_file_system(), folder, [&](Staging& staging) {
     staging.manifest().step = scope.progress().steps;
     write_variables(staging, *snapshot, 0, placements, SnapshotKind::kWhole);
   });

@@ -142,6 +142,16 @@ SavedState CheckpointRoot::open(int64_t number) const {
   return saved;
 }
 
+void commit_save(FileSystem& fs, const std::string& folder, const std::function<void(Staging&)>& fill) {
+  commit_files(fs, folder, [&](Staging& staging) {
+    const CheckpointRoot root(fs, folder);
+    const auto is_checkpoint = [&](int64_t number) { return read_record(fs, root.path(number)).has_value(); };
+    require(!staging.manifest().checkpoint && std::ranges::none_of(root.numbers(), is_checkpoint),
+            "{} belongs to a CheckpointManager; save into another folder", folder);
+    fill(staging);
+  });
+}
+
 SavedState open_saved(FileSystem& fs, const std::string& path,
                       const std::function<void(const std::string&)>& announce) {
   require<IoError>(fs.kind(path) != FileKind::kAbsent, "the folder {} does not exist", path);

@@ -35,6 +35,9 @@ class CheckpointRoot {
   std::string root_;
 };
 
+// `commit_files` for a plain save, which must not change a checkpoint, nor hide those of a root behind its manifest.
+void commit_save(FileSystem& fs, const std::string& folder, const std::function<void(Staging&)>& fill);
+
 // Opens a saved folder or, given a root, its newest whole checkpoint. `announce` gets a line for each one passed over.
 SavedState open_saved(FileSystem& fs, const std::string& path, const std::function<void(const std::string&)>& announce);
 

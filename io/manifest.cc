@@ -98,8 +98,6 @@ FileRecord file_from(const json& in) {
 }
 
 Manifest manifest_from(const json& in) {
-  const int64_t format = in.at("format");
-  require(format == kFormat, "it has format {}, and this version of Oarlock reads format {}", format, kFormat);
   Manifest manifest;
   manifest.step = in.at("step");
   for (const auto& [name, file] : in.at("files").get_ref<const json::object_t&>()) {
@@ -147,14 +145,18 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
   const std::string_view body = text.substr(0, text.size() - std::min(text.size(), ending("").size()));
   require<IoError>(text.substr(body.size()) == ending(body),
                    "{} is damaged: its checksum is wrong. Without it, the files beside it would load unchecked", path);
+  int64_t format = 0;
   try {
-    return manifest_from(json::parse(text, [](int depth, json::parse_event_t, json&) {
+    const json parsed = json::parse(text, [](int depth, json::parse_event_t, json&) {
       require(depth <= kMaxDepth, "it nests deeper than {} levels", kMaxDepth);
       return true;
-    }));
+    });
+    format = parsed.at("format");
+    if (format == kFormat) return manifest_from(parsed);
   } catch (const std::exception& error) {
     fail<IoError>("cannot use {}: {}", path, error.what());
   }
+  fail("{} has format {}, and this version of Oarlock reads format {}", path, format, kFormat);
 }
 
 void check_file_name(const std::string& name) {

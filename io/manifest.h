@@ -46,7 +46,8 @@ struct Manifest {
 };
 
 std::string serialize(const Manifest& manifest);
-// Throws IoError, naming `path`, if the text is damaged, of a later format, or names a file outside its folder.
+// Throws IoError, naming `path`, if the text is damaged or names a file outside its folder. A later format is a plain
+// Error, because nobody may take it for damage and fall back on an older checkpoint.
 Manifest parse_manifest(std::string_view text, const std::string& path);
 
 // Throws unless the name is a relative path that stays inside a folder and is not one of ours.

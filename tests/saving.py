@@ -72,3 +72,12 @@ def flip_bit(path, at=-1, bit=0):
     content = bytearray(path.read_bytes())
     content[at] ^= 1 << bit
     path.write_bytes(content)
+
+
+def set_format(folder, number):
+    """Makes the manifest one that is whole, but of another format."""
+    import xxhash
+
+    manifest = folder / "oarlock-manifest.json"
+    body = manifest.read_text().rpartition(',\n "xxh3"')[0].replace('"format": 1', f'"format": {number}')
+    manifest.write_text(f'{body},\n "xxh3": "{xxhash.xxh3_64_hexdigest(body.encode())}"\n}}\n')

@@ -73,8 +73,8 @@ void bind_writing(nb::module_& module) {
             write_variables(staging, snapshot, first, placements, snapshot.kind());
           },
           Unlocked());
-  module.def("commit_files", [](FileSystem& fs, const nb::bytes& folder, nb::handle fill) {
-    unlocked([&, path = string_of(folder)] { commit_files(fs, path, filler(fill)); });
+  module.def("commit_save", [](FileSystem& fs, const nb::bytes& folder, nb::handle fill) {
+    unlocked([&, path = string_of(folder)] { commit_save(fs, path, filler(fill)); });
   });
   module.def("read_manifest", [](FileSystem& fs, const nb::bytes& folder) {
     return unlocked([&, path = string_of(folder)] { return read_manifest(fs, path); });

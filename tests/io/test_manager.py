@@ -10,7 +10,7 @@ import pytest
 import oarlock.fluid as fluid
 from oarlock import CheckpointManager
 from oarlock.errors import Error, IoError, OarlockWarning
-from saving import build, feed, flip_bit, put, start, values
+from saving import build, feed, flip_bit, put, set_format, start, values
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -47,6 +47,21 @@ def test_a_background_save_holds_the_moment_of_its_call(tmp_path):
         exe.run(feed=feed(step))
     manager.restore(exe)
     assert values() == expected
+
+
+def test_a_script_may_overwrite_more_than_a_background_save_can_set_aside(tmp_path, processes):
+    script = """
+        import numpy as np, oarlock, oarlock.fluid as fluid
+        w = fluid.default_main_program().global_block().create_var(name="w", shape=[-1], persistable=True)
+        tensor, manager = fluid.global_scope().var("w").get_tensor(), oarlock.CheckpointManager("root")
+        old, new = np.zeros(8 << 20, "float32"), np.ones(8 << 20, "float32")
+        tensor.set(old)
+        manager.save(fluid.Executor(), wait=False)
+        tensor.set(new)
+        manager.restore(fluid.Executor())
+        assert not np.array(tensor).any()
+    """
+    processes.run([sys.executable, processes.script(script)])
 
 
 @pytest.mark.parametrize("file", ["fc_0.w_0", "oarlock-manifest.json", "oarlock-checkpoint.json"])
@@ -136,6 +151,28 @@ def test_two_jobs_cannot_take_turns_in_one_root(tmp_path):
         first.save(exe)
 
 
+@pytest.mark.parametrize("folder", ["", "checkpoint-000001"])
+def test_a_plain_save_stays_out_of_a_root_and_its_checkpoints(tmp_path, folder):
+    exe, _ = start()
+    CheckpointManager(tmp_path).save(exe)
+    expected = values()
+    exe.run(feed=feed(1))
+    with pytest.raises(Error, match="belongs to a CheckpointManager"):
+        fluid.io.save_params(exe, tmp_path / folder)
+    fluid.io.save_params(exe, tmp_path / "beside")
+    assert CheckpointManager(tmp_path).restore(exe) == {} and values() == expected
+
+
+def test_a_checkpoint_of_a_later_format_is_not_passed_over(tmp_path):
+    exe, _ = start()
+    for _ in range(2):
+        CheckpointManager(tmp_path).save(exe)
+    set_format(tmp_path / "checkpoint-000002", 2)
+    for load in (CheckpointManager(tmp_path).restore, lambda exe: fluid.io.load_persistables(exe, tmp_path)):
+        with pytest.raises(Error, match="checkpoint-000002.* has format 2"):
+            load(exe)
+
+
 def test_wrong_arguments(tmp_path):
     exe, _ = start()
     for options in ({"keep": 0}, {"keep": 1.5}, {"full_every": 0}, {"full_every": 1001}):
@@ -149,3 +186,9 @@ def test_wrong_arguments(tmp_path):
         CheckpointManager(tmp_path).restore(exe)
     with pytest.raises(Error, match="a folder of their own"):
         CheckpointManager(tmp_path).save(exe)
+
+
+def test_the_benchmark_of_background_saves_runs(processes, tmp_path):
+    script = Path(__file__).parents[2] / "benchmarks/background_save.py"
+    run = processes.run([sys.executable, script, "--mib=2", "--hidden=8", "--rounds=1", f"--folder={tmp_path}"])
+    assert "paused" in run.output

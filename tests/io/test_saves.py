@@ -11,7 +11,7 @@ import pytest
 
 import oarlock.fluid as fluid
 from oarlock.errors import Error, IoError, OarlockWarning
-from saving import PARAMETERS, WAYS, array, build, feed, flip_bit, put, start, values
+from saving import PARAMETERS, WAYS, array, build, feed, flip_bit, put, set_format, start, values
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -217,10 +217,9 @@ def test_a_later_format_is_refused(tmp_path):
     assert json.loads(text)["files"]["fc_0.w_0"]["xxh3"] == xxhash.xxh3_64_hexdigest(
         (tmp_path / "fc_0.w_0").read_bytes()
     )
-    body = text[: text.rindex(',\n "xxh3"')].replace('"format": 1', '"format": 2')
-    (tmp_path / MANIFEST).write_text(f'{body},\n "xxh3": "{xxhash.xxh3_64_hexdigest(body.encode())}"\n}}\n')
+    set_format(tmp_path, 2)
     for call in (io.load_params, io.save_params):
-        with pytest.raises(IoError, match="it has format 2"):
+        with pytest.raises(Error, match="has format 2"):
             call(exe, tmp_path)
 
 

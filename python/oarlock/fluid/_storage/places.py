@@ -78,7 +78,7 @@ class Place(NamedTuple):
         return _core.open_saved(self.fs, self.encoded, lambda text: warn(os.fsdecode(text)))
 
     def commit(self, fill: Callable[[Any], None]) -> None:
-        _core.commit_files(self.fs, self.encoded, fill)
+        _core.commit_save(self.fs, self.encoded, fill)
 
 
 def write_file(staging: Any, name: str, content: bytes) -> None:
