@@ -1,4 +1,4 @@
-oarlock_library(oarlock_distributed oarlock_framework oarlock_io PkgConfig::grpc)
+oarlock_library(oarlock_distributed oarlock_framework oarlock_io PkgConfig::grpc absl::synchronization)
 oarlock_protobuf(oarlock_distributed messages)
 set_source_files_properties(cluster_ops.cc gradients.cc PROPERTIES COMPILE_OPTIONS "${OARLOCK_KERNEL_FLAGS}")
 

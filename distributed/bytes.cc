@@ -12,7 +12,9 @@ void Bytes::append(const Bytes& other) {
   for (const Piece& piece : other.pieces_) append(piece);
 }
 
-void Bytes::append_copy(std::span<const std::byte> bytes) { std::ranges::copy(bytes, allocate(bytes.size())); }
+void Bytes::append_copy(std::span<const std::byte> bytes) {
+  std::copy_n(bytes.data(), bytes.size(), allocate(bytes.size()));
+}
 
 void* Bytes::allocate_bytes(size_t size) {
   if (size == 0) return nullptr;

@@ -44,7 +44,7 @@ struct Pull {
       Tensor& all = context.scratch[0].dense();
       all.reset(DType::kInt64, {count});
       int64_t* end = all.mutable_data<int64_t>();
-      for_each_input([&](std::span<const int64_t> some, size_t) { end = std::ranges::copy(some, end).out; });
+      for_each_input([&](std::span<const int64_t> some, size_t) { end = std::copy_n(some.data(), some.size(), end); });
 
       const auto groups = device.group({all.data<int64_t>(), static_cast<size_t>(count)});
       const int32_t* place = groups.place.data();
@@ -60,7 +60,7 @@ struct Pull {
 
       Tensor& kept = distinct[table]->dense();
       kept.reset(DType::kInt64, {std::ssize(groups.distinct)});
-      std::ranges::copy(groups.distinct, kept.mutable_data<int64_t>());
+      device.copy(kept.mutable_data<int64_t>(), groups.distinct.data(), kept.count());
       Tensor& pulled = rows[table]->dense();
       pulled.reset(dtype_from_code(dtypes[table]), {kept.count() + 1, widths[table]});
       const size_t row_bytes = static_cast<size_t>(widths[table]) * size_of(pulled.dtype());
@@ -86,31 +86,26 @@ struct RowsById {
   }
 
   template <class Device, class T>
-  static void run(Device& /*device*/, Context& context, const Variable& x, In<int64_t> distinct, int64_t height,
+  static void run(Device& device, Context& context, const Variable& x, In<int64_t> distinct, int64_t height,
                   Variable& out) {
-    Tensor& numbering = context.scratch[0].dense();
-    numbering.reset(DType::kInt64, {distinct.size() + 1});
-    int64_t* row_of = numbering.mutable_data<int64_t>();
-    std::fill_n(row_of, numbering.count(), -1);
-    int64_t count = 0;
-    for (const int64_t place : x.ids()) {
-      require(place >= 0 && place <= distinct.size(), "row {} was not pulled", place);
-      if (place > 0 && row_of[place] < 0) row_of[place] = count++;
-    }
+    if (!x.is_distinct()) device.template merge_rows<T>(context.scratch[0], x);
+    const Variable& merged = x.is_distinct() ? x : context.scratch[0];
     const int64_t width = x.meta().dim(1);
-    out.reset_rows(x.meta().with_shape({height, width}), count);
+    out.reset_rows(x.meta().with_shape({height, width}),
+                   std::ssize(merged.ids()) - std::ranges::count(merged.ids(), 0));
     int64_t* ids = out.mutable_ids().data();
-    T* sums = out.tensor().mutable_data<T>();
-    std::fill_n(sums, count * width, T{0});
-    const T* row = x.tensor().data<T>();
-    for (const int64_t place : x.ids()) {
+    T* rows = out.tensor().mutable_data<T>();
+    const T* row = merged.tensor().data<T>();
+    for (const int64_t place : merged.ids()) {
+      require(place >= 0 && place <= distinct.size(), "row {} was not pulled", place);
       if (place > 0) {
-        ids[row_of[place]] = distinct[place - 1];
-        T* sum = sums + row_of[place] * width;
-        for (int64_t j = 0; j < width; ++j) sum[j] += row[j];
+        *ids++ = distinct[place - 1];
+        Device::copy_row(rows, row, width);
+        rows += width;
       }
       row += width;
     }
+    out.mark_distinct();
   }
 };
 OARLOCK_REGISTER_OP(RowsById, float, double);

@@ -103,9 +103,9 @@ void GeoBase::receive(const JobVariable& variable, size_t offset, std::span<cons
   if (keep_progress) {
     (variable.meta.dtype == DType::kFloat64 ? rebase<double> : rebase<float>)(bytes, base, own);
   } else {
-    std::ranges::copy(bytes, own);
+    std::copy_n(bytes.data(), bytes.size(), own);
   }
-  std::ranges::copy(bytes, base);
+  std::copy_n(bytes.data(), bytes.size(), base);
 }
 
 }  // namespace oarlock

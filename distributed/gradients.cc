@@ -32,6 +32,7 @@ void cut_rows(const PushedValue& pushed, const Variable& value, std::vector<Requ
     if (!pushed.layout.is_on(server)) continue;
     Request& request = requests[server];
     request.header.mutable_push()->add_row_counts(routes.count(server));
+    request.header.mutable_push()->add_distinct(value.is_distinct());
     routes.write_ids(server, request.payload);
     routes.write_rows(server, value.tensor().bytes().data(), request.payload);
   }
@@ -79,6 +80,7 @@ std::vector<Request> cut_push(const Job& job, std::span<Variable* const> values)
 
 void check_push(const Job& job, int server, const Request& push) {
   const auto& row_counts = push.header.push().row_counts();
+  require(push.header.push().distinct_size() == row_counts.size(), "a push is malformed");
   auto count = row_counts.begin();
   BytesReader reader(push.payload);
   std::vector<int64_t> rows;
@@ -120,6 +122,7 @@ void join_pushes(const Job& job, int server, std::span<const Request* const> pus
         readers[i].read(joined.tensor().mutable_bytes().data() + first * row_bytes, count * row_bytes);
         first += count;
       }
+      if (pushes.size() == 1 && pushes.front()->header.push().distinct(sparse)) joined.mark_distinct();
       ++sparse;
     } else {
       joined.dense().reset(meta);

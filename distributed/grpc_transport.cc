@@ -1,5 +1,6 @@
 #include "distributed/grpc_transport.h"
 
+#include <absl/synchronization/mutex.h>
 #include <arpa/inet.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
@@ -28,6 +29,8 @@ constexpr int kServerThreads = 3;
 // gRPC hangs in a child that was forked after it started.
 void start_grpc() {
   static const pid_t owner = [] {
+    // Debian's Abseil is built with its checks on, and would look for a cycle at each of gRPC's locks.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc_init();  // Never undone: gRPC's teardown is slow, and races with the exit.
     return getpid();
   }();
@@ -37,6 +40,7 @@ void start_grpc() {
 template <class Set>
 void tune(const Set& set) {
   set(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, static_cast<int>(kMostMessageBytes));
+  set(GRPC_ARG_ENABLE_CHANNELZ, 0);
   set(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (1 << 24) - 1);
   set(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20);
   set(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE);

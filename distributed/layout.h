@@ -49,6 +49,7 @@ class Layout {
   };
   Place place(int64_t row) const {
     if (is_hashed()) return {server_of_shard(shard_of(row, shards_)), row};
+    if (block_rows_ == 1 && first_ == 0) return {static_cast<int>(row % servers_), row / servers_};  // One division.
     const int64_t block = row / block_rows_;
     const auto server = static_cast<int>(block % servers_) + first_;
     return {server < servers_ ? server : server - servers_, block / servers_ * block_rows_ + row % block_rows_};

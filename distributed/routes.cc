@@ -4,9 +4,10 @@ namespace oarlock {
 
 Routes::Routes(const Layout& layout, int servers, std::span<const int64_t> ids, const std::string& table)
     : row_bytes_(layout.row_bytes()), by_server_(servers) {
+  const size_t generous_share = std::min(ids.size(), 2 * ids.size() / by_server_.size());
   for (Route& route : by_server_) {
-    route.places.reserve(ids.size());
-    route.rows.reserve(ids.size());
+    route.places.reserve(generous_share);
+    route.rows.reserve(generous_share);
   }
   for (size_t i = 0; i < ids.size(); ++i) {
     require(layout.is_hashed() || (ids[i] >= 0 && ids[i] < layout.rows()), "the id {} is outside {}, which has {} rows",

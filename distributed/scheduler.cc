@@ -13,6 +13,17 @@ void become_next_pull(Request& request) {
   request.header.set_allocated_pull(request.header.mutable_push()->release_next());
 }
 
+// A lost trainer's last push may have reached only some servers. Its replacement then does that batch again, and the
+// servers that have it know it by its position.
+bool repeats_lost_push(const wire::Request& request, int attempt,
+                       const std::map<std::pair<int, int>, wire::Position>& applied) {
+  return attempt > 0 && std::ranges::any_of(applied, [&](const auto& entry) {
+           const wire::Position& position = entry.second;
+           return position.trainer() == request.trainer() && position.attempt() < attempt &&
+                  position.value() == request.push().position();
+         });
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const ServerOptions& options, Roster& roster, OpenSnapshot& snapshot, ServerMetrics& metrics)
@@ -237,13 +248,18 @@ void Scheduler::step(const std::vector<Place>& pushes) {
       ++metrics_.dropped_pushes;
       continue;
     }
-    fresh.push_back(&*place);
-    for (const int64_t count : header.push().row_counts()) metrics_.pushed_rows += count;
+    const int attempt = roster_.arrival(header.trainer()).attempt;
+    if (shard_->job().mode == Mode::kAsync && repeats_lost_push(header, attempt, positions_)) {
+      ++metrics_.dropped_pushes;
+    } else {
+      fresh.push_back(&*place);
+      for (const int64_t count : header.push().row_counts()) metrics_.pushed_rows += count;
+    }
     if (header.push().position().empty()) continue;
     wire::Position& position = positions_[{header.trainer(), header.push().replica()}];
     position.set_trainer(header.trainer());
     position.set_replica(header.push().replica());
-    position.set_attempt(roster_.arrival(header.trainer()).attempt);
+    position.set_attempt(attempt);
     position.set_number(header.number());
     position.set_value(header.push().position());
   }

@@ -1,5 +1,7 @@
 #include "distributed/server.h"
 
+#include <malloc.h>
+
 #include <condition_variable>
 #include <csignal>
 
@@ -54,6 +56,14 @@ class SigtermCounter {
   static inline std::atomic<int> count_ = 0;
   struct sigaction earlier_ {};
 };
+
+// Otherwise glibc gives each step's messages back to the system, and the next step faults their pages in again.
+void keep_freed_messages() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
+}
 
 }  // namespace
 
@@ -167,6 +177,7 @@ void Server::handle(const Bytes& request, Respond respond) noexcept { state_->ha
 void Server::run(const std::function<void(int)>& interrupt) { state_->run(interrupt); }
 
 void serve(const std::string& endpoint, const ServerOptions& options, const std::function<void()>& interrupt) {
+  keep_freed_messages();
   Server server(options);
   const SigtermCounter sigterms;
   const GrpcListener listener(endpoint, Credentials::from_environment(), server);

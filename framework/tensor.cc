@@ -32,7 +32,8 @@ void Tensor::set_lod(Lod lod) {
 void Tensor::copy_from(const Tensor& other) {
   if (this == &other) return;
   reset(other.meta_);
-  std::ranges::copy(other.bytes(), mutable_bytes().begin());
+  // GCC 12 makes a memmove of this, but a loop over single bytes of std::ranges::copy.
+  std::copy_n(other.bytes().data(), byte_size(), mutable_bytes().data());
 }
 
 std::span<std::byte> Tensor::mutable_bytes(size_t offset, size_t size) {

@@ -91,7 +91,7 @@ nb::object to_array(const Tensor& tensor) {
   nb::object array = nb::module_::import_("numpy").attr("empty")(shape, to_string(tensor.dtype()).c_str());
   const BufferView view(array, PyBUF_WRITABLE);
   require(view.dtype().has_value(), "NumPy gave an array that cannot be written");
-  std::ranges::copy(tensor.bytes(), static_cast<std::byte*>(view->buf));
+  std::copy_n(tensor.bytes().data(), tensor.byte_size(), static_cast<std::byte*>(view->buf));
   return array;
 }
 

@@ -90,7 +90,7 @@ Tensor read_whole(Client& client, const std::string& name) {
   Tensor tensor(meta.dtype, meta.shape);
   std::byte* out = tensor.mutable_bytes().data();
   for (auto piece = snapshot->next(0); !piece.empty(); piece = snapshot->next(0))
-    out = std::ranges::copy(piece, out).out;
+    out = std::copy_n(piece.data(), piece.size(), out);
   return tensor;
 }
 

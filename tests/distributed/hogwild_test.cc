@@ -67,20 +67,20 @@ TEST(Hogwild, ServersApplyEveryThreadsGradientOnce) {
   const Model model(true);
   for (const Mode mode : {Mode::kAsync, Mode::kHalfAsync}) {
     const State state = train_on_servers(model, mode);
-    EXPECT_THAT(state.at("table"), Each(-2 * kVisits));
-    EXPECT_THAT(state.at("weight"), Each(-2 * kSteps));
+    EXPECT_THAT(state.values.at("table"), Each(-2 * kVisits));
+    EXPECT_THAT(state.values.at("weight"), Each(-2 * kSteps));
   }
 }
 
 TEST(Hogwild, SyncServersApplyTheMeanOfEachRound) {
   const Model model(true);
-  EXPECT_THAT(train_on_servers(model, Mode::kSync).at("weight"), Each(-kSteps));
+  EXPECT_THAT(train_on_servers(model, Mode::kSync).values.at("weight"), Each(-kSteps));
 }
 
 // Threads that update their own parameters may overwrite each other's updates, so there are only bounds.
 TEST(Hogwild, GeoThreadsShareTheTrainersParameters) {
   const Model model(true);
-  EXPECT_THAT(train_on_servers(model, Mode::kGeo).at("table"), Each(Lt(0)));
+  EXPECT_THAT(train_on_servers(model, Mode::kGeo).values.at("table"), Each(Lt(0)));
 }
 
 TEST(Hogwild, LocalThreadsShareTheScopesParameters) {

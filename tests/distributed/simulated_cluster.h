@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "distributed/client.h"
+#include "distributed/message.h"
 #include "distributed/remote_table.h"
 #include "distributed/server.h"
 #include "distributed/trainer_program.h"
@@ -80,6 +81,28 @@ class Network {
   uint64_t draws_ = 0;
   std::atomic<int64_t> faults_ = 0;
   std::vector<Bytes> delayed_;
+};
+
+// Once `dying` is set, pushes no longer get through, as when a trainer is killed while it sends them.
+class DoomedLine : public Connection {
+ public:
+  DoomedLine(std::unique_ptr<Connection> inner, const std::atomic<bool>& dying)
+      : inner_(std::move(inner)), dying_(dying) {}
+
+  void send(const Bytes& request) override {
+    wire::Request header;
+    decode(request, header);
+    swallowed_ = dying_ && header.has_push();
+    if (!swallowed_) inner_->send(request);
+  }
+  std::optional<Bytes> receive(std::chrono::milliseconds patience) override {
+    return swallowed_ ? std::nullopt : inner_->receive(patience);
+  }
+
+ private:
+  std::unique_ptr<Connection> inner_;
+  const std::atomic<bool>& dying_;
+  bool swallowed_ = false;
 };
 
 // A table and a weight, both cut over the servers. With `counting`, they start at 0, and each step takes exactly 1 from
@@ -269,11 +292,15 @@ struct Cluster {
     }
   }
 
-  std::unique_ptr<Trainer> join(int rank, int attempt = 0) {
+  ClientOptions options_of(int rank, int attempt) {
     ClientOptions options{rank, trainers, Names(servers.size(), "simulated"),
                           [this](int server) { return networks[server].connect(); }, settings};
     options.settings.attempt = attempt;
-    return std::make_unique<Trainer>(std::move(options), model, mode);
+    return options;
+  }
+
+  std::unique_ptr<Trainer> join(int rank, int attempt = 0) {
+    return std::make_unique<Trainer>(options_of(rank, attempt), model, mode);
   }
 
   // Runs each trainer on a thread, and returns how many of them the job's failure stopped.

@@ -103,6 +103,67 @@ TEST(Simulation, AsyncAppliesEachGradientOnceAndEveryCutIsConsistent) {
   EXPECT_GT(faults, 0);
 }
 
+// Trains from where the servers say, or else from `first`, until it is killed in the step `last` with its push on the
+// way to the servers whose bits are set in `unreached`.
+void live_once(Cluster& cluster, int rank, int attempt, int first, int last, uint64_t unreached) {
+  struct Killed {};
+  std::atomic<bool> dying = false;
+  ClientOptions options = cluster.options_of(rank, attempt);
+  options.dialer = [&, dial = options.dialer](int server) -> std::unique_ptr<Connection> {
+    return (unreached >> server) % 2 == 0 ? dial(server) : std::make_unique<DoomedLine>(dial(server), dying);
+  };
+  options.interrupt = [&] {
+    if (dying) throw Killed{};
+  };
+  Trainer trainer(std::move(options), cluster.model, cluster.mode);
+  if (attempt == 0) trainer.client.all_gather("restored", "");
+  try {
+    for (int step = std::max(first, steps_at(trainer.client.positions(), 3)[rank]); step < kSteps[rank]; ++step) {
+      dying = step >= last;
+      trainer.step(step, step + 1 < kSteps[rank] && step % 3 != 0);
+      if (dying) return;
+    }
+    trainer.client.finish();
+  } catch (const Killed&) {
+  }
+}
+
+TEST(Simulation, AsyncAppliesEachGradientOnceAcrossARestartAndReplacedTrainers) {
+  const Model model(true);
+  for (uint64_t seed = 0; seed < seeds() && !HasFailure(); ++seed) {
+    const Random random{seed};
+    State saved;
+    std::vector<int> saved_steps;
+    Cluster crashing(model, Mode::kAsync, 1 + static_cast<int>(random.bits(0) % 3), 3, seed, kFaultRate);
+    crashing.run([&](Trainer& trainer) {
+      const int rank = trainer.client.rank();
+      for (int step = 0; step < kSteps[rank] / 2; ++step) trainer.step(step);
+      if (rank != 2) return trainer.client.finish();
+      saved = trainer.save();
+      saved_steps = steps_at(trainer.client.cut_positions(), 3);
+    });
+
+    Cluster cluster(model, Mode::kAsync, 2 + static_cast<int>(random.bits(1) % 2), 3, ~seed, kFaultRate,
+                    {.replace_trainers = true});
+    const auto train = [&](int rank) {
+      for (int attempt = 0; attempt < 3; ++attempt) {
+        const uint64_t bits = random.fork(rank).bits(attempt);
+        // The lives that are cut short end before the last step, so that none of them can finish.
+        const int last = attempt < 2 ? saved_steps[rank] + static_cast<int>(bits % (attempt + 1)) : kSteps[rank];
+        live_once(cluster, rank, attempt, saved_steps[rank], last, bits >> 8);
+      }
+    };
+    auto first = std::async(std::launch::async, train, 0);
+    auto second = std::async(std::launch::async, train, 1);
+    const auto loader = cluster.join(2);
+    loader->begin_load(saved)->finish();
+    loader->client.all_gather("restored", "");
+    first.get();
+    second.get();
+    EXPECT_TRUE(loader->save() == counted({kSteps.begin(), kSteps.end()})) << "seed " << seed;
+  }
+}
+
 TEST(Simulation, GeoLosesNoChange) {
   const Model model(true);
   State expected = counted({10, 10});
@@ -293,6 +354,7 @@ TEST(Cluster, MalformedMessagesAreRefusedAndChangeNothing) {
     expect_refused(recorder->steps[1], [&](Request& request) { request.header.mutable_push()->set_next_bytes(count); });
   }
   expect_refused(recorder->steps[0], [](Request& request) { request.header.mutable_pull()->set_tables(0, 99); });
+  expect_refused(recorder->steps[1], [](Request& request) { request.header.mutable_push()->clear_distinct(); });
   trainer.step(1);
   EXPECT_TRUE(trainer.save() == counted({2}));
 }
