@@ -50,7 +50,7 @@ class Splitter {
     count_ = 0;
     if (!split_plain(line)) {
       count_ = 0;
-      require_text(line);
+      require_text(with_tabs(line));
       split_carefully(line);
     }
     return {cells_.data(), count_};
@@ -63,6 +63,13 @@ class Splitter {
       cells_.resize(std::max<size_t>(64, 2 * count_));
     }
     cells_[count_++] = cell;
+  }
+
+  // The delimiter may be a control character, as in Hive's files.
+  std::string_view with_tabs(std::string_view line) {
+    if (delimiter_ >= ' ' || delimiter_ == '\t') return line;
+    std::ranges::replace(unquoted_.assign(line), delimiter_, '\t');
+    return unquoted_;
   }
 
   // Gives up at a quote, a blank, or anything but printable ASCII.

@@ -1,10 +1,17 @@
-"""Made-up click logs with something to learn, for the tests of `oarlock train`."""
+"""For the tests of `oarlock train`: made-up click logs with something to learn, and a quick way to run commands."""
 
 import re
+import warnings
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
+from click.testing import CliRunner
+
+from oarlock._cli import main
 
 HEADER = ["click", "site", "device", "price", "visits", "tags"]
+QUICK = ["--table-rows", 4096]
 
 
 def rows(count, seed=0):
@@ -25,9 +32,28 @@ def text(table, delimiter=","):
     return "".join(delimiter.join(row) + "\n" for row in table)
 
 
-def write_csv(path, count, seed=0):
-    path.write_text(text([HEADER, *rows(count, seed)]), encoding="utf-8")
+def write(path, content):
+    Path(path).write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def write_csv(path, count, seed=0):
+    return write(path, text([HEADER, *rows(count, seed)]))
+
+
+def oarlock(*arguments, fails=None):
+    """Runs a command in this process. Gives click's result, with `warnings`. With `fails=PATTERN` it must fail so."""
+    with warnings.catch_warnings(record=True) as caught, mock.patch("warnings.formatwarning"):
+        warnings.simplefilter("always")
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    result.warnings = [str(each.message) for each in caught if each.category is not ResourceWarning]
+    assert (result.exit_code != 0) == (fails is not None), result.output
+    assert fails is None or re.search(fails, result.stderr), result.stderr
+    return result
+
+
+def predictions(folder, *arguments):
+    return [float(line) for line in oarlock("predict", folder, *arguments).stdout.splitlines()]
 
 
 def scores(output):

@@ -68,7 +68,7 @@ def _factors(features: Features, width: int) -> _Vectors:
 
 def _dense(x: Variable, size: int, act: str | None = None) -> Variable:
     # Every sample moves these weights, but only a few move a table's row. So they take smaller steps.
-    slow = fluid.ParamAttr(learning_rate=0.2)
+    slow = fluid.ParamAttr(learning_rate=0.3)
     return layers.fc(x, size, act=act, param_attr=slow, bias_attr=slow)
 
 
@@ -116,13 +116,14 @@ def deepfm(features: Features, width: int = 16, hidden: Sequence[int] = (128, 64
     return lr(features) + _pairs(vectors) + _dense(_stack(vectors.side_by_side(features.numbers), hidden), 1)
 
 
-def dcn(features: Features, width: int = 16, hidden: Sequence[int] = (128, 64), crosses: int = 2) -> Variable:
-    """Deep & Cross: beside the ReLU layers, each cross layer raises the degree of the inputs' products by one."""
+def dcn(
+    features: Features, width: int = 8, hidden: Sequence[int] = (128,), crosses: int = 2, rank: int = 64
+) -> Variable:
+    """Deep & Cross, version 2: under the ReLU layers, each cross layer scales the inputs by a function of them all."""
     first = crossed = _embed(features, width).side_by_side(features.numbers)
     for _ in range(crosses):
-        strength = layers.fc(crossed, 1, bias_attr=False)
-        crossed = first * strength + crossed + layers.create_parameter(first.shape[1:], "float32", is_bias=True)
-    return _dense(layers.concat([crossed, _stack(first, hidden)], axis=1), 1)
+        crossed += first * _dense(_dense(crossed, rank, "relu"), first.shape[1])
+    return _dense(_stack(crossed, hidden), 1)
 
 
 MODELS: dict[str, Callable[[Features], Variable]] = {

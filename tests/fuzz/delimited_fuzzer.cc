@@ -18,7 +18,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   };
   Layout slots = {{"dense", true, 2}, {"ids", false, 0}};
   if (bit(6)) slots.insert(slots.end(), {{"label", bit(7), 1}, {"id", false, 1}});
-  const DelimitedOptions options{"\t,; "[data[0] & 3], bit(2) ? 1 : 0, bit(3), bit(4)};
+  const DelimitedOptions options{(bit(5) ? "\t,;\x01" : "\t,; ")[data[0] & 3], bit(2) ? 1 : 0, bit(3), bit(4)};
   parse_lines(delimited_format(columns, options, {bit(5) ? ',' : '.', {"NA", "\\N"}}), slots, {data + 1, size - 1});
   return 0;
 }

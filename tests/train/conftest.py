@@ -1,27 +1,18 @@
-"""Runs the commands in the test's own process, which is quicker than starting one."""
-
-import re
-import warnings
+"""A working folder for each test, and one model that all may read."""
 
 import pytest
-from click.testing import CliRunner
 
-from oarlock._cli import main
+from click_logs import QUICK, oarlock, write_csv
 
 
-@pytest.fixture
-def oarlock(tmp_path, monkeypatch):
-    """`oarlock(*arguments)` gives click's result, with `warnings` added. With `fails=PATTERN` it must fail so."""
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
 
-    def run(*arguments, fails=None):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        result.warnings = [str(each.message) for each in caught if each.category is not ResourceWarning]
-        assert (result.exit_code != 0) == (fails is not None), result.output
-        assert fails is None or re.search(fails, result.stderr), result.stderr
-        return result
 
-    return run
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """The output folder of training on `rows(300)`."""
+    folder = tmp_path_factory.mktemp("trained")
+    oarlock("train", write_csv(folder / "clicks.csv", 300), "-o", folder / "out", *QUICK)
+    return folder / "out"

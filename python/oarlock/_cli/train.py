@@ -55,9 +55,9 @@ def _columns(flag: str, help: str) -> Any:
 @_columns("--ignore", "Do not learn from these.")
 @file_options
 @click.option("--max-bad-lines", type=click.IntRange(0), default=0, help="How many unreadable lines may be skipped.")
-@click.option("--model", type=click.Choice(_MODELS), default="dnn", help="See oarlock.models.")
+@click.option("--model", type=click.Choice(_MODELS), default="dcn", help="See oarlock.models.")
 @click.option("--passes", type=_COUNT, default=1, help="How often to go through the files.")
-@click.option("--learning-rate", type=_Rate(100), default=0.03, help="Adagrad's.")
+@click.option("--learning-rate", type=_Rate(100), default=0.04, help="Adagrad's.")
 @click.option("--batch-size", type=_COUNT, help="Over all trainers.  [default: 256, less for few rows]")
 @click.option("--table-rows", type=_COUNT, help="How many rows ids are hashed into.  [default: by the files' size]")
 @click.option(

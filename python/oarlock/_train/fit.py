@@ -13,6 +13,7 @@ import oarlock
 from oarlock import data, fluid, models
 from oarlock._data.sources import import_extra
 from oarlock._train import feeds
+from oarlock._train.averaging import add_averages
 from oarlock._train.layout import Hints
 from oarlock._train.progress import Progress
 from oarlock._train.settings import CHECKPOINTS, LOGS, MODEL, Settings
@@ -59,10 +60,11 @@ class _Network:
         logit = models.MODELS[settings.model](features)
         # With a sum, a row's gradient does not depend on the batch size, and nor does the accumulators' first value.
         self.loss = layers.reduce_sum(layers.sigmoid_cross_entropy_with_logits(logit, self.label))
-        self.optimizer = fluid.optimizer.Adagrad(settings.learning_rate, initial_accumulator_value=1e-3)
+        self.optimizer = fluid.optimizer.Adagrad(settings.learning_rate, initial_accumulator_value=3e-3)
         self.among_sampled = layers.sigmoid(logit)
         # Dropping negatives multiplied the odds by 1 / rate.
         self.probability = layers.sigmoid(logit + math.log(settings.negative_rate))
+        self.for_predicting = add_averages(fluid.default_main_program())
 
 
 def _training_data(settings: Settings, run: Run, network: _Network, fleet: Any) -> Any:
@@ -130,7 +132,9 @@ def fit(run: Run, fleet: Any = None) -> None:
     if is_first:
         progress.warn_of_one_outcome(resumed)
         names = [feed.name for feed in network.feeds]
-        fluid.io.save_inference_model(str(folder / MODEL), names, [network.probability], executor, program)
+        fluid.io.save_inference_model(
+            str(folder / MODEL), names, [network.probability], executor, network.for_predicting
+        )
     if fleet is not None:
         fleet.stop_worker()
     return None

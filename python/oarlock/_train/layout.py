@@ -18,6 +18,7 @@ TABLES = ("delimited", "parquet")
 _DELIMITERS = "\t\x01;,| "  # Where several fit equally well, the earlier is taken.
 _DELIMITER_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", " ": "spaces"}
 _MOST_TITLE_LINES = 20
+_ARCHIVES = {"PK\x03\x04": "a zip archive or a workbook", r"BZh\d1AY": "packed with bzip2", ".7zXZ\0": "packed with xz"}
 _PAIRS = {
     "libffm": re.compile(r"([^\s:,;]+)?(\s*\d+:\d+:[^\s:]+(?!\S))+"),
     "libsvm": re.compile(r"([^\s:,;]+\s+)?(qid:\d+\s+)?\d+:[^\s:]+(\s+\d+:[^\s:]+)*"),
@@ -95,6 +96,7 @@ def inspect(path: str, hints: Hints, lines_wanted: int, known_names: Collection[
     """`known_names` are in lower case. A first row that holds one of them is a header."""
     lines = data.head(path, lines_wanted, hints.encoding)
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    _require_text(path, [line for _, line in numbered[:100]])
     kind = "parquet" if data.is_parquet(path) else hints.format or _kind([line for _, line in numbered[:100]])
     missing = (*data.Format([]).missing, *hints.missing)
     layout = Layout(path, kind, missing, hints.encoding, whole=len(lines) < lines_wanted)
@@ -108,6 +110,15 @@ def inspect(path: str, hints: Hints, lines_wanted: int, known_names: Collection[
     if kind == "named_values":
         layout.names = list(dict.fromkeys(item.partition(":")[0] for row in layout.rows for item in row if ":" in item))
     return layout
+
+
+def _require_text(path: str, lines: list[str]) -> None:
+    """Or else the guesses about such a file would be blamed. A few lines of junk are left to the reader."""
+    for start, what in _ARCHIVES.items():
+        if lines and re.match(start, lines[0]):
+            raise Error(f"{path} is {what}. Save its table as text, which may be packed with gzip or zstd")
+    if 2 * sum(bool(re.search(r"[\0\x02-\x08\x0e-\x1f]", line)) for line in lines) > len(lines):
+        raise Error(f"{path} is not text. If it is UTF-16 without a byte-order mark, give --encoding utf-16le")
 
 
 def _kind(lines: list[str]) -> str:

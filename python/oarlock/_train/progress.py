@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 import time
 import warnings
@@ -34,7 +35,10 @@ class Progress:
         self._first_share: float | None = None
         self._bar = None
         if shown and sys.stdout.isatty():
-            self._bar = tqdm(total=1000, file=sys.stdout, bar_format="{bar:12} {desc}", dynamic_ncols=True)
+            columns, rows = shutil.get_terminal_size()  # tqdm alone shows nothing where a terminal gives no size.
+            self._bar = tqdm(
+                total=1000, file=sys.stdout, bar_format="{bar:10} {desc}", ncols=columns or 80, nrows=rows or 24
+            )
         self._period = 5.0 if self._bar is None else 0.25
 
     def begin_pass(self, finished: int) -> None:

@@ -72,12 +72,13 @@ class Optimizer:
         startup_program: Program | None = None,
         parameter_list: Iterable[Parameter | str] | None = None,
         no_grad_set: Any = None,
+        callbacks: Any = None,
     ) -> Pairs:
         if not isinstance(loss, Variable):
             raise TypeError(f"the loss must be a Variable, not {type(loss).__name__}")
         chosen = self._parameter_list if parameter_list is None else list(parameter_list)
         with program_guard(loss.block.program, startup_program):
-            return append_backward(loss, chosen, no_grad_set)
+            return append_backward(loss, chosen, no_grad_set, callbacks)
 
     def apply_optimize(self, loss: Variable, startup_program: Program | None, params_grads: Pairs) -> list[Operator]:
         with program_guard(loss.block.program, startup_program):
