@@ -221,6 +221,16 @@ def test_lines_of_pairs_train_and_predict_with_or_without_the_label(model, kind)
     oarlock("predict", model, "labelled", fails="without the features of the model's")
 
 
+def test_names_of_pairs_match_in_any_letter_case_and_others_get_a_warning():
+    lines = text([PAIRS["name:value lines"](row[0], SITES.index(row[1]), row[3]) for row in ROWS], " ")
+    rare = lines.replace("\n", " coupon:1\n", 1)
+    assert oarlock("train", write("labelled", rare), "-o", "out", *QUICK).warnings == []
+    assert oarlock("predict", "out", write("plain", lines)).warnings == []
+    assert predictions("out", write("capitals", lines.replace("site", "Site"))) == predictions("out", "plain")
+    lacked, unknown = oarlock("predict", "out", write("renamed", lines.replace("site", "page"))).warnings
+    assert "lack the name 'site'" in lacked and "'page' is not read" in unknown
+
+
 def test_a_folder_stands_for_its_files_and_a_url_is_read(tmp_path, model, expected):
     (tmp_path / "parts").mkdir()
     for name, table in {"part-1": ROWS[100:], "part-0": ROWS[:100], "_SUCCESS": [["x"]], ".crc": [["x"]]}.items():

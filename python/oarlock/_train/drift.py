@@ -1,4 +1,4 @@
-"""Notices categories that are spelled otherwise than in training. Any text hashes, so the readers cannot."""
+"""Notices names and categories that are spelled otherwise than in training. To the readers, any text is valid."""
 
 from __future__ import annotations
 
@@ -65,6 +65,19 @@ def _doubt(name: str, common: Mapping[str, float], layout: Layout, place: int) -
             f"{next(iter(common))!r}; {instead}. Are they written in another way?"
         )
     return None
+
+
+def name_doubts(fields: Sequence[Field], layout: Layout) -> dict[str, str]:
+    """For each name that a file of name:value lines has and the model has not, or the other way round, the reason."""
+    here, known = {name.lower(): name for name in layout.names or ()}, {field.name.lower() for field in fields}
+    found = {
+        field.name.lower(): f"{layout.path}: its first lines lack the name {field.name!r}, which was common in training"
+        for field in fields
+        if field.is_feature and field.name.lower() not in here and field.presence * len(layout.rows) >= _TELLING_ROWS
+    }
+    for name in sorted(here.keys() - known):
+        found[name] = f"{layout.path}: the name {here[name]!r} is not read, since the first lines of training lacked it"
+    return found
 
 
 def warn(found: Iterable[str]) -> None:

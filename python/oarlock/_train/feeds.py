@@ -75,7 +75,7 @@ def formats(
     hints = dataclasses.replace(hints, missing=(*settings.missing, *hints.missing))
     known_names = {field.name.lower() for field in settings.columns if field.name}
     result: dict[str, data.Format] = {}
-    doubts: dict[int, str] = {}  # One for each column is enough.
+    doubts: dict[int | str, str] = {}  # One for each column is enough.
     for path in dict.fromkeys(paths):
         layout = layouts.inspect(path, hints, _SAMPLE_LINES, known_names)
         if layout.empty:
@@ -87,12 +87,21 @@ def formats(
                 doubts = drift.doubts(settings.columns, layout, places) | doubts
         else:
             result[path] = _pair_format(settings, layout, wanted)
+            if layout.names:
+                doubts = drift.name_doubts(settings.columns, layout) | doubts
     drift.warn(doubts.values())
     return result
 
 
 def _pair_format(settings: Settings, layout: layouts.Layout, wanted: list[tuple[int, data.Column]]) -> data.Format:
-    columns = [column for _, column in wanted]
+    # A name may be in another letter case, as in a header.
+    spelling = {name.lower(): name for name in layout.names or ()}
+    columns = [
+        column
+        if column.name in (layout.names or ())
+        else dataclasses.replace(column, name=spelling.get(column.name.lower(), column.name), salt=_salt(column))
+        for _, column in wanted
+    ]
     # Without its label, a line of numbered slots looks like libsvm text.
     alike = layout.kind == settings.format or (settings.format, layout.kind) == ("named_values", "libsvm")
     if not alike or (layout.names and not {column.name for column in columns} & set(layout.names)):

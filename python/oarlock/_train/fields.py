@@ -24,6 +24,7 @@ class Field:
     name: str  # From the header, or else the position from 1.
     role: str  # label, number, category, list, row number or ignored.
     count: int = 1  # Of name:value lines, how often the name occurs in each; 0 if that varies.
+    presence: float = 1.0  # Of name:value lines, the share that have the name.
     textual: bool = False  # Its cells are seldom numbers.
     boundaries: Sequence[float] = ()  # Of a number's buckets. Without them, buckets grow with the logarithm.
     centre: float = 0.0  # The mean and the deviation of a number's logarithm.
@@ -123,7 +124,8 @@ class _Sample:
     def field(self, flag: str | None) -> Field:
         role = self._role() if flag is None else "ignored" if flag == "ignore" else flag
         textual = sum(number is None for number in self.numbers.values()) > len(self.numbers) / 2
-        field = Field(self.name, role, self.count, textual)
+        presence = len(set(self.lines)) / len(self.layout.rows)
+        field = Field(self.name, role, self.count, presence, textual)
         if role == "category" and self.layout.kind in TABLES:
             return replace(field, common=drift.common_values(self.cells))
         return self._with_scale(field) if role == "number" else field

@@ -20,7 +20,7 @@ _RECENT_ROWS = 20_000
 
 def show_warnings_plainly() -> None:
     """Whoever has no script has no use for a line of Python."""
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
 
 class Progress:
