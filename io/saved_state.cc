@@ -25,17 +25,22 @@ bool fits(const Meta& stored, const Meta& wanted) {
   return compatible(stored.shape.slice(first, stored.rank()), wanted.shape.slice(first, wanted.rank()));
 }
 
+// Of a base, only these are of use. A long chain would otherwise need more descriptors than a process may have.
+bool holds_table(const FileRecord& file) {
+  return !file.variables.empty() && file.variables[0].entry.meta.kind == VarKind::kResource;
+}
+
 }  // namespace
 
 SavedState::SavedState(FileSystem& fs, std::string folder) : SavedState(fs, std::move(folder), 0) {}
 
 SavedState::SavedState(FileSystem& fs, std::string folder, int depth) : fs_(&fs), folder_(std::move(folder)) {
-  open_listed();
+  open_listed(depth > 0);
   open_base(depth);
 }
 
 // Files are overwritten only after the manifest is, so if it is still the same, those that we opened are its own.
-void SavedState::open_listed() {
+void SavedState::open_listed(bool tables_only) {
   std::optional<std::string> text = read_manifest_text(*fs_, folder_);
   for (int attempt = 0; attempt < kMaxOpenAttempts; ++attempt) {
     manifest_.reset();
@@ -43,6 +48,7 @@ void SavedState::open_listed() {
     if (!text) return;
     manifest_ = parse_manifest(*text, join_path(folder_, kManifestName));
     for (const auto& [name, record] : manifest_->files) {
+      if (tables_only && !holds_table(record)) continue;
       auto file = fs_->open(join_path(join_path(folder_, record.staging), name));
       readers_[name] = file ? std::move(file) : fs_->open(join_path(folder_, name));
     }
@@ -105,6 +111,7 @@ std::string SavedState::check_size(const std::string& file) {
 }
 
 std::string SavedState::check(const std::string& file) {
+  if (verified_.contains(file)) return "";
   const FileRecord* record = listed(file);
   if (std::string problem = check_size(file); !problem.empty() || record == nullptr) return problem;
   return checksum_of(*reader(file)) == record->checksum ? "" : damage(file, "is damaged: its checksum is wrong");
@@ -200,15 +207,17 @@ void SavedState::restore_exactly(StateHolder& holder, const std::vector<StateEnt
   restore(holder, transfers);
 }
 
-std::vector<std::string> SavedState::verify() {
+std::vector<std::string> SavedState::verify(bool with_bases) {
   std::vector<std::string> problems;
   for (SavedState* state = this; state != nullptr && state->manifest_; state = state->base_.get()) {
     for (const auto& [name, record] : state->manifest_->files) {
-      // Of a base, only the hash tables are of use.
-      const bool table = !record.variables.empty() && record.variables[0].entry.meta.kind == VarKind::kResource;
-      if (state != this && !table) continue;
+      if (state != this && !(with_bases && holds_table(record))) continue;
       try {
-        if (std::string problem = state->check(name); !problem.empty()) problems.push_back(std::move(problem));
+        if (std::string problem = state->check(name); problem.empty()) {
+          state->verified_.insert(name);
+        } else {
+          problems.push_back(std::move(problem));
+        }
       } catch (const IoError& error) {
         problems.emplace_back(error.what());
       }

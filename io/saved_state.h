@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "framework/state.h"
 #include "io/file_system.h"
@@ -28,7 +29,7 @@ struct Transfer {
 
 class SavedState {
  public:
-  // Opens every listed file, those of a delta's bases too, so that a later save or cleanup cannot disturb the reading.
+  // Opens every listed file, and the hash tables of a delta's bases, so that no later save or cleanup disturbs it.
   SavedState(FileSystem& fs, std::string folder);
 
   const std::string& folder() const { return folder_; }
@@ -53,12 +54,12 @@ class SavedState {
   // Copies a listed file into another save, and checks it.
   void copy_file(const std::string& file, Staging& destination);
 
-  // One line for each listed file that is missing or damaged, the bases' included.
-  std::vector<std::string> verify();
+  // One line for each listed file that is missing or damaged. A later `restore` does not check the others twice.
+  std::vector<std::string> verify(bool with_bases = true);
 
  private:
   SavedState(FileSystem& fs, std::string folder, int depth);
-  void open_listed();
+  void open_listed(bool tables_only);
   void open_base(int depth);
   const FileRecord* listed(const std::string& file) const;
   FileReader* reader(const std::string& file);
@@ -71,6 +72,7 @@ class SavedState {
   std::string folder_;
   std::optional<Manifest> manifest_;
   std::map<std::string, std::unique_ptr<FileReader>> readers_;
+  std::set<std::string> verified_;
   std::unique_ptr<SavedState> base_;
 };
 

@@ -122,9 +122,10 @@ void bind_reading(nb::module_& module) {
            })
       .def("copy_file", &SavedState::copy_file, Unlocked())
       .def("restore", &restore, Unlocked())
-      .def("verify", [](SavedState& saved) {
+      .def("verify", [](SavedState& saved, bool with_bases) {
         nb::list problems;
-        for (const std::string& problem : unlocked([&] { return saved.verify(); })) problems.append(to_bytes(problem));
+        for (const std::string& problem : unlocked([&] { return saved.verify(with_bases); }))
+          problems.append(to_bytes(problem));
         return problems;
       });
   module.def(

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -193,6 +195,35 @@ def test_deltas_are_small_and_cleanup_keeps_their_chain(tmp_path):
     assert contents(tmp_path) == {5: "whole", 6: "delta"}
     whole, delta = (os.path.getsize(each / "table") for each in sorted(tmp_path.iterdir()))
     assert delta < whole / 100
+
+
+def test_a_long_chain_loads_with_one_open_file_for_each_link(tmp_path, processes):
+    chain(tmp_path / "root", 30, full_every=30)
+    script = """
+        import resource, oarlock.fluid as fluid
+        resource.setrlimit(resource.RLIMIT_NOFILE, (60, 60))
+        print(len(fluid.load_program_state("root/checkpoint-000030")), "loaded")
+    """
+    assert "5 loaded" in processes.run([sys.executable, processes.script(script)]).output
+
+
+def bytes_read():
+    return int(re.search(r"rchar: (\d+)", Path("/proc/thread-self/io").read_text())[1])
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/thread-self/io"), reason="this kernel does not count what is read")
+def test_a_base_is_read_once_to_verify_its_chain_and_twice_to_load_it(tmp_path):
+    exe, _ = start(width=500)
+    exe.run(feed=feed(range(2000)))
+    manager = CheckpointManager(tmp_path, full_every=9)
+    for _ in range(4):
+        manager.save(exe)
+    size, before = os.path.getsize(tmp_path / "checkpoint-000001/table"), bytes_read()
+    assert [problems for _, problems in tools.verify(Place.of(tmp_path))] == [[]] * 4
+    assert (bytes_read() - before) // size == 1
+    before = bytes_read()
+    io.load_vars(exe, tmp_path, vars=["table"])
+    assert (bytes_read() - before) // size == 2
 
 
 def test_a_full_save_on_demand_starts_a_new_chain(tmp_path):

@@ -34,12 +34,16 @@ def verify(place: Place) -> Iterator[tuple[Place, list[str]]]:
     if not place.is_folder():
         raise IoError(f"the folder {place} does not exist")
     numbers = [] if _core.MANIFEST_NAME in place.names() else _core.CheckpointRoot(place.fs, place.encoded).numbers()
+    whole = set()  # The ids of checkpoints, so that a base is not read again for each of its deltas.
     for folder in [place.child(_core.CheckpointRoot.name(number)) for number in numbers] or [place]:
         try:
             saved = _core.SavedState(folder.fs, folder.encoded)
             if saved.manifest is None:
                 raise _no_manifest(folder)
-            yield folder, [os.fsdecode(problem) for problem in saved.verify()]
+            problems = saved.verify(saved.base is not None and saved.base.manifest.checkpoint.id not in whole)
+            if not problems and saved.manifest.checkpoint is not None:
+                whole.add(saved.manifest.checkpoint.id)
+            yield folder, [os.fsdecode(problem) for problem in problems]
         except IoError as error:
             yield folder, [str(error)]
 
