@@ -66,7 +66,7 @@ class Client::State : public StateHolder {
     return *job_;
   }
 
-  void start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope) {
+  std::string start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope) {
     require(geo_steps > 0, "geo mode needs at least one step between exchanges, not {}", geo_steps);
     auto job = std::make_unique<Job>(partition(main, startup, mode, session.servers()));
     Request request;
@@ -82,11 +82,19 @@ class Client::State : public StateHolder {
     request.header.mutable_mirrored();
     session.join();
     const std::vector<Reply> replies = pool_.borrow()->broadcast(request);
+    const std::string& origin = replies.front().header.text();
+    for (size_t server = 1; server < replies.size(); ++server) {
+      require(replies[server].header.text() == origin,
+              "servers 0 and {} did not start from the same save: give every server the same folder to load, and do "
+              "not save into it while they start",
+              server);
+    }
     if (!job_) job_ = std::move(job);
     mirrors_ = std::make_unique<Mirrors>(*job_, session.options().trainers, scope);
     geo_steps_ = geo_steps;
     rejoined = replies.front().header.rejoined();
     receive_mirrors(replies);
+    return origin;
   }
 
   void pull(int number, std::span<const Lookup> lookups, bool training) {
@@ -313,8 +321,8 @@ Client::~Client() {
 }
 
 void Client::join() { state_->session.join(); }
-void Client::start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope) {
-  state_->start(main, startup, mode, geo_steps, scope);
+std::string Client::start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope) {
+  return state_->start(main, startup, mode, geo_steps, scope);
 }
 const Job& Client::job() const { return state_->job(); }
 bool Client::rejoined() const { return state_->rejoined; }

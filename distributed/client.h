@@ -26,7 +26,8 @@ class Client : public TableClient {
   void join();
   // Defines the job, or checks that it is the one defined, and fills the scope with what the trainer reads whole. The
   // scope must outlive the training. In geo mode, changes are traded every `geo_steps` steps.
-  void start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope);
+  // Returns the manifest of the save that the servers started from; empty if they did not.
+  std::string start(const Program& main, const Program& startup, Mode mode, int64_t geo_steps, Scope& scope);
   const Job& job() const;
   // True if this process took the place of a lost trainer in a running job.
   bool rejoined() const;

@@ -118,6 +118,14 @@ class PartHolder : public ScopeState {
   std::function<void()> on_growth_;
 };
 
+void require_accumulators(SavedState& saved, const std::string& table, const Names& needed) {
+  const std::optional<StoredVariable> found = saved.find(table, VarKind::kResource);
+  require(!found || needed.empty() || found->record.accumulators == needed,
+          "{} holds {} without this optimizer's state, and nothing was loaded. To keep only its weights, use "
+          "fleet.load_persistables(..., strict=False)",
+          saved.folder(), table);
+}
+
 }  // namespace
 
 void make_first_values(const Job& job, int server, const Program& startup, Scope& scope) {
@@ -127,12 +135,13 @@ void make_first_values(const Job& job, int server, const Program& startup, Scope
   }
 }
 
-void load_first_values(const Job& job, int server, const std::string& folder, Scope& scope,
-                       const std::function<void()>& on_growth) {
+std::string load_first_values(const Job& job, int server, const std::string& folder, Scope& scope,
+                              const std::function<void()>& on_growth) {
   SavedState saved = open_saved(local_file_system(), folder, log_line);
   std::vector<StateEntry> wanted;
   for (const JobVariable& variable : job.variables) {
     if (!variable.layout.is_on(server)) continue;
+    if (variable.hash_table) require_accumulators(saved, variable.name, variable.hash_table->state);
     if (variable.is_held() || saved.find(variable.name)) {
       wanted.push_back({variable.name, variable.meta});
     } else {
@@ -141,6 +150,8 @@ void load_first_values(const Job& job, int server, const std::string& folder, Sc
   }
   PartHolder holder(job, server, scope, on_growth);
   saved.restore_exactly(holder, wanted);
+  log_line(fmt::format("server {} has loaded {}", server, saved.folder()));
+  return serialize(saved.manifest().value_or(Manifest()));
 }
 
 void check_loadable(const std::string& folder) {

@@ -13,9 +13,9 @@ namespace oarlock {
 void make_first_values(const Job& job, int server, const Program& startup, Scope& scope);
 
 // Overwrites them from a saved folder, or from the newest whole checkpoint of a root. `on_growth` is called after each
-// block of a hash table, and may throw.
-void load_first_values(const Job& job, int server, const std::string& folder, Scope& scope,
-                       const std::function<void()>& on_growth);
+// block of a hash table, and may throw. Returns the save's manifest, which lists no files if it has none.
+std::string load_first_values(const Job& job, int server, const std::string& folder, Scope& scope,
+                              const std::function<void()>& on_growth);
 
 // Throws if that load would find nothing, so that a server can say so before any trainer comes.
 void check_loadable(const std::string& folder);

@@ -155,6 +155,7 @@ std::optional<Reply> Scheduler::start(const wire::Request& request) {
           "trainer {}'s variables, optimizer or mode differ from those that trainer 0 started the job with",
           request.trainer());
   Reply reply;
+  reply.header.set_text(shard_->origin());
   reply.header.set_rejoined(roster_.arrival(request.trainer()).replaces);
   return reply;
 }

@@ -40,7 +40,7 @@ Shard::Shard(const wire::Start& start, const Options& options)
     hash_tables_[&variable] = HashTable::in(scope_.var(variable.name)).shared_from_this();
   }
   if (!options.load_from.empty())
-    load_first_values(job_, server_, options.load_from, scope_, [this] { require_fits(); });
+    origin_ = load_first_values(job_, server_, options.load_from, scope_, [this] { require_fits(); });
 
   Names fed;
   for (const PushedValue& value : job_.pushed) {

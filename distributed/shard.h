@@ -27,7 +27,8 @@ class Shard {
   Shard(const wire::Start& start, const Options& options);
 
   const Job& job() const { return job_; }
-  const JobVariable& variable(int number) const;  // Throws if there is none.
+  const JobVariable& variable(int number) const;         // Throws if there is none.
+  const std::string& origin() const { return origin_; }  // The manifest of the save that it started from, if any.
   int64_t version() const { return version_; }
   int64_t generation() const { return generation_; }
   ModelSize size() const;
@@ -61,6 +62,7 @@ class Shard {
   int server_;
   MemoryLimit limit_;
   Scope scope_;
+  std::string origin_;
   std::map<const JobVariable*, std::shared_ptr<HashTable>> hash_tables_;
   std::optional<Runner> runner_;
   std::vector<Variable*> feeds_;

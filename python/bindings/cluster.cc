@@ -126,7 +126,7 @@ void bind_client(nb::module_& module) {
       .def(
           "start",
           [](Client& client, const Program& main, const Program& startup, const std::string& mode, int64_t geo_steps,
-             Scope& scope) { client.start(main, startup, mode_from_name(mode), geo_steps, scope); },
+             Scope& scope) { return client.start(main, startup, mode_from_name(mode), geo_steps, scope); },
           Unlocked(), nb::keep_alive<1, 6>())
       .def("trainer_program", [](Client& client, const Program& main) { return trainer_program(client.job(), main); })
       .def("startup_program",

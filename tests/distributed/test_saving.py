@@ -1,8 +1,10 @@
 """Saving from servers, and loading onto any number of them."""
 
-from distributed.small_job import alone, assert_same, batch, joined, source
+import pytest
 
-from oarlock import fluid
+from distributed.small_job import alone, assert_same, batch, joined, network, source
+from oarlock import fleet, fluid
+from oarlock.errors import Error
 
 FIRST_HALF = source("""
     executor = distribute(network()[1])
@@ -48,6 +50,54 @@ def test_servers_refuse_to_start_from_a_damaged_save(cluster, tmp_path):
     )
     assert job.servers[0].wait() == 1
     assert "table" in job.servers[0].output.splitlines()[-1] or "table" in job.trainers[0].output
+
+
+@pytest.mark.parametrize("other", ["another save", "no save"])
+def test_servers_that_start_from_different_saves_are_refused(cluster, processes, tmp_path, other):
+    fluid.optimizer.Adam(0.01).minimize(network()[1])
+    executor = fluid.Executor()
+    executor.run(fluid.default_startup_program())
+    for folder in ("a save", "another save"):
+        executor.run(feed=batch(0, 0))
+        fluid.io.save_persistables(executor, tmp_path / folder)
+    script = source("distribute(network()[1], load=os.environ.get('LOAD'))")
+    job = cluster(script, trainers=1, start=False)
+    job.start_server(0, {"LOAD": "a save"})
+    job.start_server(1, {"LOAD": None if other == "no save" else other})
+    assert job.start_trainer(0).wait() == 1 and "did not start from the same save" in job.trainers[0].output
+
+
+def two_towers(order):
+    feeds = {name: fluid.data(name, [-1, 3]) for name in ("user", "item")}
+    return fluid.layers.mean(fluid.layers.sums([fluid.layers.fc(feeds[name], 2) for name in order]))
+
+
+def one_table():
+    ids = fluid.data("ids", [-1, 1], "int64")
+    return fluid.layers.mean(fluid.contrib.layers.sparse_embedding(ids, [1, 2], param_attr="table"))
+
+
+@pytest.mark.parametrize(
+    ("saved", "loaded", "optimizer", "message"),
+    [
+        (lambda: two_towers(["user", "item"]), lambda: two_towers(["item", "user"]), "SGD", "crosswise: fc_0.w_0"),
+        (lambda: two_towers(["user"]), lambda: two_towers(["user", "item"]), "SGD", "fc_1.w_0 is missing"),
+        (one_table, one_table, "Adagrad", "holds table without this optimizer's state"),
+    ],
+    ids=["swapped towers", "a new layer", "another optimizer"],
+)
+def test_a_job_does_not_start_from_the_save_of_another_model(tmp_path, saved, loaded, optimizer, message):
+    executor = fluid.Executor()
+    with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+        fluid.optimizer.SGD(0.1).minimize(saved())
+        with fluid.scope_guard(fluid.Scope()):
+            executor.run(fluid.default_startup_program())
+            fluid.io.save_persistables(executor, tmp_path)
+    fleet.init()
+    fleet.distributed_optimizer(getattr(fluid.optimizer, optimizer)(0.1)).minimize(loaded())
+    fleet.init_server(tmp_path)
+    with pytest.raises(Error, match=message):
+        executor.run(fleet.startup_program)
 
 
 def test_a_save_loads_straight_back_into_a_net_that_was_built_again(cluster):

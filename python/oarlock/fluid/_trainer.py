@@ -77,7 +77,10 @@ class Trainer:
 
     def _start(self, main: Program, startup: Program, scope: Any) -> None:
         client = self.client()
-        client.start(main.desc, startup.desc, self._mode, self._geo_steps, scope)
+        if manifest := client.start(main.desc, startup.desc, self._mode, self._geo_steps, scope):
+            from oarlock.fluid._storage.loading import require_same_order
+
+            require_same_order(main, manifest)
         self._scope = scope
         holder = client.holder()
         scope._remote = self._held = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -150,6 +151,19 @@ def _refusal(catalog: Catalog, missing: Sequence[str], differences: Sequence[str
     return Error("\n".join(lines))
 
 
+def require_same_order(program: Program, manifest: str) -> None:
+    """Servers that load a save by themselves check names and shapes. Only a trainer knows the fingerprints."""
+    files = json.loads(manifest)["files"].items()
+    stored = {
+        name: each.get("fingerprint") for name, file in files for each in file["variables"] if each["name"] == name
+    }
+    if swapped := crosswise(fingerprints(program), stored):
+        raise Error(
+            f"the servers started from a save whose layers were built in another order, so these are loaded crosswise:"
+            f" {listing(swapped)}"
+        )
+
+
 def _own_learning_rate(name: str, holder: Any) -> np.ndarray | None:
     """The value that the startup program would give it, or None if it has one."""
     if holder.holds(name):
@@ -190,7 +204,9 @@ class Load:
         used = {names.get(each.name, each.name) for each in wanted}
         self.report.unused = [name for name in sorted([*catalog.stored, *catalog.other_files]) if name not in used]
         if strict:
-            self._require_all(differences, [] if names else crosswise(wanted, catalog.stored))
+            stored_prints = {name: each.fingerprint for name, each in catalog.stored.items()}
+            swapped = [] if names else crosswise({each.name: each.fingerprint for each in wanted}, stored_prints)
+            self._require_all(differences, swapped)
         else:
             self._require_first_values()
 

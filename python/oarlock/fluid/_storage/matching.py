@@ -36,12 +36,11 @@ def fits(wanted: Described, stored: Described) -> bool:
     return not wanted.shape or (len(wanted.shape) == len(stored.shape) and all(a in (b, -1) for a, b in sizes))
 
 
-def crosswise(wanted: Sequence[Described], stored: Mapping[str, Described]) -> list[str]:
-    """The variables whose names are saved, but for a twin: their layers were built in another order."""
-    found = [(each, stored[each.name]) for each in wanted if each.name in stored]
-    moved = [(new, old) for new, old in found if new.fingerprint and old.fingerprint != new.fingerprint]
-    left = {(COUNTER.sub("", old.name), old.fingerprint) for _, old in moved}
-    return [new.name for new, _ in moved if (COUNTER.sub("", new.name), new.fingerprint) in left]
+def crosswise(wanted: Mapping[str, str | None], stored: Mapping[str, str | None]) -> list[str]:
+    """Given fingerprints by name, the variables that are saved for a twin: their layers were built in another order."""
+    moved = [name for name, own in wanted.items() if own and stored.get(name, own) != own]
+    left = {(COUNTER.sub("", name), stored[name]) for name in moved}
+    return [name for name in moved if (COUNTER.sub("", name), wanted[name]) in left]
 
 
 def shifted_names(wanted: Sequence[Described], stored: Mapping[str, Described]) -> dict[str, str] | None:
