@@ -147,16 +147,36 @@ def test_a_power_cut_spares_every_save_that_returned(disk, save):
     folders = {way: disk.path if way == "files" else disk.path / "new" / way for way in WAYS}
     for version, (way, folder) in enumerate([*folders.items()] * 2):
         save(way, folder, version)
-        (disk.path / "unsynced").write_text(str(version))
         disk.cut_power()
         disk.unmount()
         disk.mount()
         assert load(way, folder) == version
-        with contextlib.suppress(FileNotFoundError):  # The cut is real: it loses what was not synced.
-            assert (disk.path / "unsynced").read_text() != str(version)
     disk.unmount()
     disk.mount("ro")
     assert [load(way, folder) for way, folder in folders.items()] == [4, 5, 6, 7]
+
+
+def needs_strace(processes):
+    if not shutil.which("strace") or processes.run(["strace", "-o", "trace", "true"], check=False).status != 0:
+        pytest.skip("needs strace, and the right to trace")
+
+
+def test_the_same_power_cut_loses_a_save_whose_syncs_are_taken_out(disk, processes, save):
+    needs_strace(processes)
+    script = processes.script(MODEL + "save('files', 'disk', 2)")
+
+    def survives():
+        save("files", disk.path, 1)
+        faked = ["-e", "trace=fsync", "-e", "inject=fsync:retval=0"]
+        processes.run(["strace", "-fo", "trace", *faked, sys.executable, script])
+        assert load("files", disk.path) == 2
+        disk.cut_power()
+        disk.unmount()
+        disk.mount()
+        with contextlib.suppress(IoError):
+            return load("files", disk.path) == 2
+
+    assert not all(survives() for _ in range(5))  # Another process may happen to sync all disks.
 
 
 OVERWRITE = """
@@ -224,8 +244,7 @@ def test_more_files_than_a_process_may_open_at_first(tmp_path, processes):
 
 
 def test_strace_shows_syncs_before_and_after_the_commit(tmp_path, processes):
-    if not shutil.which("strace") or processes.run(["strace", "-o", "trace", "true"], check=False).status != 0:
-        pytest.skip("needs strace, and the right to trace")
+    needs_strace(processes)
     script = processes.script(MODEL + "save('files', 'run', 1)")
     processes.run(["strace", "-fyo", "trace", "-e", "trace=fsync,/^rename", sys.executable, "-B", script])
     trace = re.sub(r"\.oarlock-staging-\w+", "STAGING", (tmp_path / "trace").read_text())
