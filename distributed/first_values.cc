@@ -5,6 +5,7 @@
 #include "framework/hash_table.h"
 #include "framework/initializer.h"
 #include "framework/op_registry.h"
+#include "framework/shape_inference.h"
 #include "io/checkpoint_root.h"
 #include "io/scope_state.h"
 
@@ -31,7 +32,21 @@ void fill(const Initializer& initializer, const Layout& layout, int server, Tens
   }
 }
 
-void make_part(const JobVariable& variable, int server, const Program& startup, uint64_t seed, Variable& part) {
+// By the ops' own shape rules, since a program may declare any shapes.
+double bytes_to_run(Block& block) {
+  double bytes = 0;
+  for (const auto& op : block.ops) {
+    infer_op(block, *op);
+    for (const std::string& name : op->output_names()) {
+      const Meta& meta = block.var(name).meta;
+      bytes += static_cast<double>(std::max<int64_t>(meta.count(), 0)) * static_cast<double>(size_of(meta.dtype));
+    }
+  }
+  return bytes;
+}
+
+void make_part(const JobVariable& variable, int server, const Program& startup, uint64_t seed, const MemoryLimit& limit,
+               Variable& part) {
   const Block& block = startup.main();
   if (std::optional<TableSpec> spec =
           variable.hash_table ? find_hash_table(block, variable.name, seed) : std::nullopt) {
@@ -54,6 +69,7 @@ void make_part(const JobVariable& variable, int server, const Program& startup, 
   if (initializer && variable.meta.dtype == DType::kFloat64)
     return fill<double>(*initializer, variable.layout, server, tensor);
 
+  limit.require_scratch(bytes_to_run(maker.main()), variable.name);
   Scope scratch;
   scratch.set_progress({.seed = seed});
   Runner runner(compile(maker, {}, {variable.name}), scratch);
@@ -128,10 +144,10 @@ void require_accumulators(SavedState& saved, const std::string& table, const Nam
 
 }  // namespace
 
-void make_first_values(const Job& job, int server, const Program& startup, Scope& scope) {
+void make_first_values(const Job& job, int server, const Program& startup, const MemoryLimit& limit, Scope& scope) {
   for (const JobVariable& variable : job.variables) {
     if (variable.layout.is_on(server))
-      make_part(variable, server, startup, scope.progress().seed, scope.var(variable.name));
+      make_part(variable, server, startup, scope.progress().seed, limit, scope.var(variable.name));
   }
 }
 

@@ -4,13 +4,14 @@
 #include <functional>
 
 #include "distributed/job.h"
+#include "distributed/memory_limit.h"
 #include "framework/scope.h"
 
 namespace oarlock {
 
 // Each part is what running the startup program in this scope would have given. A large variable with an ordinary
 // initializer is never made whole.
-void make_first_values(const Job& job, int server, const Program& startup, Scope& scope);
+void make_first_values(const Job& job, int server, const Program& startup, const MemoryLimit& limit, Scope& scope);
 
 // Overwrites them from a saved folder, or from the newest whole checkpoint of a root. `on_growth` is called after each
 // block of a hash table, and may throw. Returns the save's manifest, which lists no files if it has none.

@@ -31,6 +31,13 @@ void MemoryLimit::require_fits(ModelSize size) const {
           server_, size.bytes >> 20, bytes_ >> 20);
 }
 
+void MemoryLimit::require_scratch(double bytes, const std::string& variable) const {
+  require(bytes <= static_cast<double>(bytes_),
+          "the startup program needs {:.0f} MiB to make {}, but server {}'s memory limit is {} MiB "
+          "(OARLOCK_SERVER_MEMORY_MB); a constant, uniform or normal initializer needs none",
+          bytes / (1 << 20), variable, server_, bytes_ >> 20);
+}
+
 void MemoryLimit::require_room(ModelSize size) {
   if (size.bytes <= bytes_) return most_rows_.reset();
   if (!most_rows_) most_rows_ = size.table_rows;

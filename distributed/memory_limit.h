@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace oarlock {
 
@@ -19,6 +20,8 @@ class MemoryLimit {
 
   // Throws unless a model of this size can be made or loaded.
   void require_fits(ModelSize size) const;
+  // Throws unless the ops that give a variable its first value have room for their results.
+  void require_scratch(double bytes, const std::string& variable) const;
   // Throws if the hash tables may grow no more. Dropped rows keep their memory, and leave room for as many new ones.
   void require_room(ModelSize size);
 

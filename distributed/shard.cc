@@ -34,7 +34,7 @@ Shard::Shard(const wire::Start& start, const Options& options)
   require_fits();
 
   scope_.set_progress({.seed = start.seed()});
-  make_first_values(job_, server_, startup, scope_);
+  make_first_values(job_, server_, startup, limit_, scope_);
   for (const JobVariable& variable : job_.variables) {
     if (!variable.hash_table || !variable.layout.is_on(server_)) continue;
     hash_tables_[&variable] = HashTable::in(scope_.var(variable.name)).shared_from_this();

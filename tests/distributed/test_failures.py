@@ -24,6 +24,15 @@ PAUSED = source("""
     dump()
 """)
 
+# With the right token, so that the server reads them. Each gets a refusal for an answer.
+MALFORMED = r"""
+    import grpc, sys
+    talk = grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)]).stream_stream("/oarlock.Server/Talk")
+    messages = [b"", b"\xff" * 4, b"\x03\0\0\0\xff\xff\xff", bytes(4)]
+    replies = list(talk(iter(messages), metadata=[("oarlock-token-bin", b"ours")], timeout=200))
+    assert len(replies) == 4 and b"malformed" in replies[2] and b"does not know" in replies[3], replies
+"""
+
 # Heartbeats come every 0.4 s, and a process does not count the time for which it stood still itself.
 QUICK = {"OARLOCK_PEER_TIMEOUT": 8}
 
@@ -34,13 +43,16 @@ def assert_all_fail(processes, message):
         assert message in process.output, process.output
 
 
-def test_killed_and_frozen_peers_are_named_and_everybody_exits(cluster):
+@pytest.mark.parametrize(
+    "modes", [("sync", "half_async"), pytest.param(("async", "geo"), marks=pytest.mark.full)], ids="-".join
+)
+def test_killed_and_frozen_peers_are_named_and_everybody_exits(cluster, modes):
     """The jobs run side by side, since all they do is wait."""
     cases = [
-        ("sync", "server", signal.SIGKILL),
-        ("sync", "trainer", signal.SIGSTOP),
-        ("half_async", "server", signal.SIGSTOP),
-        ("half_async", "trainer", signal.SIGKILL),
+        (modes[0], "server", signal.SIGKILL),
+        (modes[0], "trainer", signal.SIGSTOP),
+        (modes[1], "server", signal.SIGSTOP),
+        (modes[1], "trainer", signal.SIGKILL),
     ]
     endings = []
     for mode, role, fault in cases:
@@ -127,6 +139,7 @@ def test_strangers_are_refused_and_training_goes_on_unchanged(cluster, processes
     host, port = job.endpoints[0].split(":")
     with socket.create_connection((host, int(port))) as connection:
         connection.sendall(b"GET / HTTP/1.1\r\n\r\n" + bytes(range(256)))
+    processes.run(["python", processes.script(MALFORMED), job.endpoints[0]])
     second = processes.start(["trainer", "--role=pserver", f"--endpoint={job.endpoints[0]}", "--trainers=2"])
     assert_all_fail([second], f"cannot listen on {job.endpoints[0]}: the port is taken")
 
@@ -212,6 +225,18 @@ def test_a_model_over_the_memory_limit_is_refused(cluster):
     """)
     job = cluster(script, servers=1, trainers=1, native=True, env={"OARLOCK_SERVER_MEMORY_MB": 100})
     assert_all_fail(job.trainers + job.servers, "but its memory limit is 100 MiB")
+
+
+def test_a_startup_program_over_the_memory_limit_is_refused(cluster):
+    script = source("""
+        loss = network()[1]
+        with fluid.program_guard(fluid.default_startup_program()):
+            total = fluid.layers.reduce_sum(fluid.layers.fill_constant([2**20, 2], "float32", 1), dim=0)
+            fluid.layers.assign(total, fluid.default_main_program().global_block().var("fc_1.b_0"))
+        distribute(loss)
+    """)
+    job = cluster(script, servers=1, trainers=1, native=True, env={"OARLOCK_SERVER_MEMORY_MB": 4})
+    assert_all_fail(job.trainers + job.servers, "the startup program needs 8 MiB to make fc_1.b_0")
 
 
 @pytest.mark.parametrize(
