@@ -58,6 +58,8 @@ spec:
             - secretRef: {name: ctr}
           ports:
             - {name: grpc, containerPort: 6174}
+          readinessProbe:
+            grpc: {port: 6174}
           resources:
             requests: {cpu: "2", memory: 2Gi}
 ---

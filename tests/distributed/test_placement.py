@@ -4,19 +4,66 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from distributed.small_job import alone, assert_same, batch, network, source, state
 
 import oarlock
+from distributed.small_job import alone, assert_same, batch, joined, network, source, state
 from oarlock import fleet, fluid
 
 
-@pytest.mark.full
-@pytest.mark.parametrize(("group", "cases"), [("optimizers", 58), ("ctr", 11)])
-def test_conformance_cases_give_the_recorded_values_on_two_servers(group, cases, processes, shared):
+@pytest.mark.parametrize(("group", "cases"), [pytest.param("optimizers", 58, marks=pytest.mark.full), ("ctr", 7)])
+def test_conformance_cases_give_the_recorded_values_on_two_servers(group, cases, processes):
     endpoints = [f"127.0.0.1:{processes.port()}" for _ in range(2)]
     script = Path(__file__).with_name("conformance_on_servers.py")
-    output = processes.run(["python", "-B", script, shared / "conformance" / "training.py", group, *endpoints]).output
+    training = Path(__file__).parents[1] / "conformance" / "training.py"
+    output = processes.run(["python", "-B", script, training, group, *endpoints]).output
     assert (output.count("passed "), output.count("FAILED ")) == (cases, 0), output
+
+
+# Where a rule divides by a gradient's size, a large epsilon keeps rounding errors from growing.
+EVERY_OPTIMIZER = [
+    "SGD(0.01)",
+    "Momentum(0.01, 0.9)",
+    "Momentum(0.01, 0.9, use_nesterov=True)",
+    "LarsMomentum(1.0, 0.9, 0.01)",
+    "Adagrad(0.01, 1e-3)",
+    "DecayedAdagrad(0.01, epsilon=1e-3)",
+    "Adam(0.01, epsilon=1e-3)",
+    "Adam(0.01, epsilon=1e-3, lazy_mode=True)",
+    "Adamax(0.01, epsilon=1e-3)",
+    "Adadelta(1.0, 1e-4)",
+    "RMSProp(0.01, epsilon=1e-3, momentum=0.5, centered=True)",
+    "Ftrl(0.01, 0.001, 0.1)",
+    "Lamb(0.01, epsilon=1e-3)",
+]
+
+
+def test_every_optimizer_on_two_trainers_is_one_process_on_the_joined_batch(cluster, tmp_path):
+    """The same two processes are the trainers of one job after another."""
+    script = source(f"""
+        for number, (rule, endpoints) in enumerate(zip({EVERY_OPTIMIZER}, sys.argv[1:])):
+            os.environ["PADDLE_PSERVERS_IP_PORT_LIST"] = endpoints
+            with fluid.scope_guard(fluid.Scope()), fluid.unique_name.guard():
+                with fluid.program_guard(fluid.Program(), fluid.Program()):
+                    train(distribute(network()[1], eval("fluid.optimizer." + rule)), range(4))
+                    dump(str(number))
+                    fleet.stop_worker()
+    """)
+    jobs = [cluster("", native=True, start=False) for _ in EVERY_OPTIMIZER]
+    for job in jobs:
+        job.start_server(0)
+        job.start_server(1)
+    trainers = cluster(script, *(",".join(job.endpoints) for job in jobs), start=False)
+    trainers.start_trainer(0)
+    trainers.start_trainer(1)
+    trainers.wait()
+    feeds = [joined([batch(0, step), batch(1, step)]) for step in range(4)]
+    for number, rule in enumerate(EVERY_OPTIMIZER):
+        jobs[number].wait()
+        expected, actual = alone(feeds, eval("fluid.optimizer." + rule), 0.5), np.load(tmp_path / f"{number}.npz")
+        assert sorted(actual) == sorted(expected), rule
+        for name, values in expected.items():
+            np.testing.assert_allclose(actual[name], values, 0, 1e-4 * np.abs(values).max(), err_msg=f"{rule}: {name}")
+        assert np.abs(expected["table"] - alone([])["table"]).max() > 1e-3, rule
 
 
 OPTIMIZERS = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from distributed.small_job import alone, assert_same, batch, joined, source
 
+from distributed.small_job import alone, assert_same, batch, joined, source
 from oarlock import fluid
 
 SYNC = source("""
@@ -15,7 +15,7 @@ SYNC = source("""
 
 
 def test_sync_is_one_process_on_the_joined_batch_with_the_same_bits_on_any_servers(cluster, tmp_path):
-    runs = {"1": (1, True), "2": (2, True), "3": (3, True), "python": (2, False)}
+    runs = {"1": (1, True), "2": (2, True), "3": (3, True), "python": (2, False), "python 3": (3, False)}
     for name, (servers, native) in runs.items():
         cluster(SYNC, servers=servers, native=native, env={"DUMP": tmp_path / name}).wait()
         assert_same(tmp_path / f"{name}.npz", tmp_path / "1.npz")
@@ -41,6 +41,24 @@ def test_trainers_with_10_7_and_0_batches_finish_and_the_mean_is_over_those_who_
     # The joined batch at half the loss: a step of one trainer is its batch twice.
     feeds = [joined([batch(0, step), batch(int(step < 7), step)]) for step in range(10)]
     assert_same(tmp_path / "state.npz", alone(feeds, fluid.optimizer.SGD(0.01), 0.5), 1e-5)
+
+
+ORDERS = ["s0 s1 t0 t1 t2", "t2 s1 t1 t0 s0", "t0 t1 s0 t2 s1"]
+
+
+@pytest.mark.parametrize("mode", ["sync", "half_async", "async", "geo"])
+@pytest.mark.parametrize("turn", [pytest.param(turn, marks=pytest.mark.full) for turn in range(3)])
+def test_uneven_trainers_finish_in_any_mode_and_start_order(cluster, mode, turn):
+    """Each process is up before the next one starts, and each rank has its turn at having no data."""
+    script = source(f"""
+        print("up")
+        executor = distribute(network()[1], mode="{mode}")
+        train(executor, range([10, 7, 0][(fleet.worker_index() + {turn}) % 3]))
+    """)
+    job = cluster(script, trainers=3, start=False)
+    for role, rank in ORDERS[turn].split():
+        (job.start_server if role == "s" else job.start_trainer)(int(rank)).wait_for("up")
+    job.wait()
 
 
 def test_half_async_steps_together_and_does_not_average(cluster, tmp_path):
