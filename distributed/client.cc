@@ -326,6 +326,7 @@ std::string Client::start(const Program& main, const Program& startup, Mode mode
 }
 const Job& Client::job() const { return state_->job(); }
 bool Client::rejoined() const { return state_->rejoined; }
+int64_t Client::joint_calls() const { return state_->session.joint_calls; }
 int Client::rank() const { return state_->session.options().rank; }
 int Client::trainers() const { return state_->session.options().trainers; }
 bool Client::in_lockstep() const { return is_lockstep(job().mode); }

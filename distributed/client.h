@@ -31,6 +31,8 @@ class Client : public TableClient {
   const Job& job() const;
   // True if this process took the place of a lost trainer in a running job.
   bool rejoined() const;
+  // Counts this trainer's collective calls, loads and edits of hash tables: what it cannot repeat without the others.
+  int64_t joint_calls() const;
 
   int rank() const override;
   int trainers() const override;

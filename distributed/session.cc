@@ -17,6 +17,10 @@ uint64_t random_incarnation() {
   return uint64_t{source()} << 32 | source();
 }
 
+bool is_joint_call(const wire::Request& request) {
+  return request.has_edit() || request.cut().load() || !request.gather().tag().empty();
+}
+
 }  // namespace
 
 Session::Session(ClientOptions options)
@@ -225,6 +229,7 @@ std::vector<Reply> Lane::exchange(std::vector<Request> requests) {
   settle();
   // All or none must leave, or the servers would part ways.
   for (const Request& request : requests) check_size(request.header, request.payload);
+  if (is_joint_call(requests.front().header)) ++session_.joint_calls;
   for (int server = 0; server < session_.servers(); ++server) send(server, std::move(requests[server]));
   std::vector<Reply> replies;
   replies.reserve(requests.size());

@@ -38,6 +38,8 @@ class Session {
   // Who the servers are waiting for.
   std::string awaited() const;
 
+  std::atomic<int64_t> joint_calls = 0;  // See Client.
+
  private:
   struct Peer {
     bool joined = false;

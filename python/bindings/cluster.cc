@@ -132,6 +132,7 @@ void bind_client(nb::module_& module) {
       .def("startup_program",
            [](Client& client, const Program& startup) { return trainer_startup_program(client.job(), startup); })
       .def_prop_ro("replaces_trainer", &Client::rejoined)
+      .def_prop_ro("joint_calls", &Client::joint_calls)
       .def("holder", &Client::holder, nb::rv_policy::reference_internal)
       .def("hash_table", &Client::hash_table, nb::keep_alive<0, 1>())
       .def("read", &read_whole, Unlocked())

@@ -11,7 +11,7 @@ import oarlock
 import oarlock.fluid as fluid
 from oarlock import fleet
 
-mode, mishap = sys.argv[1:]
+mode, mishap, *set_up = sys.argv[1:]
 SAMPLES, BATCH = 1200, 5
 
 fleet.init()
@@ -31,7 +31,9 @@ if fleet.is_server():
 rank = fleet.worker_index()
 part = Path(f"part-{rank}")
 if not part.exists():
-    part.write_text("".join(f"1 {number}\n" for number in range(rank, SAMPLES, 2)))
+    draft = part.with_suffix(".draft")  # A restart may kill this process at any time.
+    draft.write_text("".join(f"1 {number}\n" for number in range(rank, SAMPLES, 2)))
+    draft.rename(part)
 dataset = fluid.DatasetFactory().create_dataset()
 dataset.set_use_var([sample])
 dataset.set_batch_size(BATCH)
@@ -59,6 +61,12 @@ def after_step(progress, values):
 executor = fluid.Executor()
 fleet.init_worker()
 executor.run(fleet.startup_program)
+if set_up == ["barrier"]:
+    fleet.barrier_worker()
+if set_up == ["assign"] and rank == 1:
+    fluid.global_scope().find_var("counts").get_tensor().set(np.zeros((SAMPLES, 1), "float32"))
+if set_up == ["die"] and rank == 1 and os.environ["OARLOCK_ATTEMPT"] == "0":
+    os.kill(os.getpid(), signal.SIGKILL)
 manager = oarlock.CheckpointManager("checkpoints")
 manager.restore(executor, fleet.main_program, dataset)
 executor.train_from_dataset(

@@ -98,6 +98,13 @@ def test_a_lost_trainer_is_replaced_alone_and_each_sample_counts_once(processes,
     assert "counts [1.]\n" in output
 
 
+@pytest.mark.parametrize(("mishap", "set_up"), [("kill", "barrier"), ("kill", "assign"), ("none", "die")])
+def test_the_whole_async_job_restarts_if_a_replacement_could_not_repeat_the_set_up(processes, mishap, set_up):
+    output = processes.run([*LAUNCH, "--max-restarts=1", COUNTING_JOB, "async", mishap, set_up]).output
+    assert "starting the job again" in output
+    assert "counts [1.]\n" in output
+
+
 def test_sigterm_checkpoints_first(processes):
     assert processes.run([*LAUNCH, COUNTING_JOB, "sync", "terminate"], check=False).status == 143
     output = processes.run([*LAUNCH, COUNTING_JOB, "sync", "none"]).output

@@ -25,6 +25,9 @@ class Cluster(Protocol):
     def hash_table(self, name: str, scope: Any) -> Any:
         """The `_core.RemoteTable` if the servers hold this scope's variable of that name, else None."""
 
+    def skipped_by_replacements(self) -> Any:
+        """A context for loads and collective calls that a trainer leaves out when it replaces a lost one."""
+
     def close(self) -> None:
         """Tells the servers that this trainer is done. From then on every program runs locally."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from oarlock._tables import Table
 from oarlock.errors import Error
 from oarlock.fluid import _cluster
 from oarlock.fluid._dtypes import VarType
-from oarlock.fluid._program import Program
+from oarlock.fluid._program import OpRole, Program
 from oarlock.fluid._variable import Variable
 
 
@@ -32,6 +32,8 @@ class Trainer:
         self._geo_steps = 1
         self._scope: Any = None
         self._held: dict[str, _HeldVariable] = {}
+        self._is_setting_up = False  # In a mode that can replace trainers, and before the first step.
+        self._skipped_calls = 0
 
     @staticmethod
     def of_process(rank: int, trainers: int, endpoints: Sequence[str]) -> Trainer:
@@ -88,10 +90,7 @@ class Trainer:
             for variable in main.list_vars()
             if variable.persistable and holder.holds(variable.name)
         }
-        if self.place[2] and not client.in_lockstep:
-            from oarlock._launch.notices import announce_replaceable
-
-            announce_replaceable()
+        self._is_setting_up = bool(self.place[2]) and not client.in_lockstep
         if self.place[2] and self._mode == "geo":
             atexit.register(self._send_last_changes, os.getpid())
 
@@ -101,8 +100,29 @@ class Trainer:
                 self._client.catch_up()
 
     def desc_for(self, program: Program) -> Any:
-        is_startup = self._programs is not None and program is self._programs[1]
-        return (self.client().startup_program if is_startup else self.client().trainer_program)(program.desc)
+        if self._programs is not None and program is self._programs[1]:
+            return self.client().startup_program(program.desc)
+        if self._is_setting_up and any(op._role & OpRole.Optimize for op in program.global_block().ops):
+            self._end_set_up()
+        return self.client().trainer_program(program.desc)
+
+    def _end_set_up(self) -> None:
+        """A replacement runs the script from its first line, in a job that has gone on.
+
+        There a load would undo the training, and a barrier would pair with a later one of the other trainers.
+        """
+        from oarlock._launch.notices import announce_replaceable
+
+        self._is_setting_up = False
+        if self.client().joint_calls == self._skipped_calls:
+            announce_replaceable()
+
+    @contextlib.contextmanager
+    def skipped_by_replacements(self) -> Iterator[None]:
+        """Marks the loads and collective calls inside the block as ones that a replacement leaves out."""
+        before = self.client().joint_calls
+        yield
+        self._skipped_calls += self.client().joint_calls - before
 
     def holder(self) -> Any:
         return self.client().holder()

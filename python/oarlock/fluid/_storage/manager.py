@@ -112,8 +112,9 @@ class CheckpointManager:
         self._dataset = dataset
         if getattr(team.client, "replaces_trainer", False):
             return self._rejoin(team)
-        leader = first_present(team.gather("restore", Part({}, {})))
-        found = team.lead("restored", leader, lambda: self._load_newest(program, scope, team))
+        with contextlib.nullcontext() if team.cluster is None else team.cluster.skipped_by_replacements():
+            leader = first_present(team.gather("restore", Part({}, {})))
+            found = team.lead("restored", leader, lambda: self._load_newest(program, scope, team))
         if not found.details:
             return None
         trainers = found.details["trainers"]
