@@ -14,6 +14,8 @@ def announce_replaceable() -> None:
             pass
 
 
+# In the PeerError of a process that has heard no heartbeat from another.
+SILENCE = "is dead or frozen"
 # distributed/roster.cc writes this line.
 _SILENT_TRAINER = re.compile(rb"oarlock: trainer (\d+) is dead or frozen.* waits for a replacement of attempt (\d+)")
 

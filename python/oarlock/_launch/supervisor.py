@@ -153,7 +153,7 @@ class _Supervisor:
 
     def _recover(self) -> bool:
         """Names the process that failed. Restarts it or the whole job if that is allowed, and ends the job if not."""
-        self._wait(lambda: self._signals or self._cause() or not self._running, _CAUSE_SECONDS)
+        self._wait(lambda: self._signals or self._cause() or self._found_silence() or not self._running, _CAUSE_SECONDS)
         cause = self._cause() or self._failed[0]
         if self._signals or self._restarts == self._job.max_restarts:
             self._abort()
@@ -220,6 +220,10 @@ class _Supervisor:
 
     def _cause(self) -> _Run | None:
         return next((run for run in self._failed if not run.lost_a_peer), None)
+
+    def _found_silence(self) -> bool:
+        """A process that has been silent for so long will not exit to take the blame."""
+        return any(notices.SILENCE in (run.lost_a_peer or "") for run in self._failed)
 
     def _names(self) -> str:
         return ", ".join(str(run.member) for run in self._running)
