@@ -1,4 +1,6 @@
-"""A save of a cluster that is caught halfway: after the cut, with one file written."""
+"""Saves of a cluster that are caught halfway, by a death, by the script, or by another trainer's updates."""
+
+import sys
 
 import pytest
 
@@ -76,3 +78,59 @@ def test_a_script_may_use_the_servers_while_a_background_save_holds_them(cluster
         assert_same(state(), np.load("expected.npz"))
     """
     cluster(source(HALFWAY + script), trainers=1, native=True).wait()
+
+
+# No gradient depends on a weight, so one process can replay what async servers went through, and `steps` counts them.
+COUNTING = """
+    ids, one = fluid.data("ids", [-1, 1], "int64"), fluid.data("one", [1])
+    zeros = fluid.initializer.Constant(0)
+    rules = {"entry": oarlock.CountFilterEntry(2, max_candidates=1024), "max_rows": 20_000, "ttl_steps": 6}
+    rows = fluid.contrib.layers.sparse_embedding(ids, [1, 2], param_attr=fluid.ParamAttr("table", zeros), **rules)
+    steps = fluid.layers.create_parameter([1], "float32", name="steps", default_initializer=zeros)
+    loss = -fluid.layers.reduce_sum(rows) - fluid.layers.reduce_sum(steps * one)
+    optimizer = fluid.optimizer.SGD(1.0)
+
+    def step(executor, number):
+        fed = np.random.RandomState(number).randint(0, 2000, (500, 1)) + 20 * number
+        executor.run(feed={"ids": fed, "one": np.float32([1])})
+"""
+
+RACE = """
+    import itertools, time
+    from pathlib import Path
+    executor = distribute(loss, optimizer, "async")
+    if fleet.is_first_worker():
+        manager, seen = oarlock.CheckpointManager("root", keep=99, full_every=4), 0
+        for _ in range(8):
+            while (now := fluid.io.get_parameter_value(steps, executor)[0]) < seen + 4:
+                time.sleep(0.005)
+            seen = now
+            manager._save_position(executor, fleet.main_program, None, fluid.global_scope())
+            manager.wait()
+        Path("done").touch()
+    else:
+        for number in itertools.takewhile(lambda _: not os.path.exists("done"), itertools.count()):
+            step(executor, number)
+    fleet.stop_worker()
+"""
+
+REPLAY = """
+    from pathlib import Path
+    from oarlock.fluid._storage import tools
+    from oarlock.fluid._storage.places import Place
+    optimizer.minimize(loss)
+    executor, done = fluid.Executor(), 0
+    executor.run(fluid.default_startup_program())
+    for checkpoint in sorted(Path("root").iterdir()):
+        taken_at = int(fluid.load_program_state(checkpoint, [steps])["steps"][0])
+        for number in range(done, done := taken_at):
+            step(executor, number)
+        fluid.io.save_persistables(executor, "replayed")
+        print("differences:", list(tools.diff(Place.of(checkpoint), Place.of("replayed"))))
+"""
+
+
+def test_each_base_and_delta_is_one_moment_while_another_trainer_admits_and_evicts(cluster, processes):
+    cluster(source(COUNTING + RACE), servers=3, native=True).wait()
+    replay = processes.run([sys.executable, processes.script(source(COUNTING + REPLAY))])
+    assert replay.output.splitlines() == ["differences: []"] * 8

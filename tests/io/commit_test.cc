@@ -234,6 +234,28 @@ TEST(PowerCut, LosesSomethingWithAnyOneSyncTakenOut) {
   EXPECT_GE(after_dead_cleaner().first_unsafe_call(0), 0);
 }
 
+TEST(PowerCut, AfterAFailedCommitLosesSomethingWithoutTheSyncOfTheOldManifest) {
+  const Scenario scenario = overwrite(flat());
+  const auto after_failure = [&](SimulatedDisk& disk, int skipped_sync) {
+    bool fail_next = false;
+    int commits = 0;
+    disk.skipped_sync = skipped_sync;
+    disk.fails = [&](int, const std::string& what) {
+      const bool renames = what.starts_with("rename") && what.find(kManifestName) != std::string::npos;
+      return std::exchange(fail_next, renames && ++commits == 1);
+    };
+    EXPECT_NE(scenario.attempt(disk), "");
+    disk.fails = nullptr;
+    return scenario.is_safe(disk, false);
+  };
+  const SimulatedDisk start = scenario.prepared();
+  SimulatedDisk whole = start;
+  SimulatedDisk skipping = start;
+  EXPECT_TRUE(after_failure(whole, -1));
+  ASSERT_THAT(whole.syncs().back(), testing::EndsWith(kManifestName));
+  EXPECT_FALSE(after_failure(skipping, static_cast<int>(whole.syncs().size()) - 1));
+}
+
 void fail_each_call(const Scenario& scenario, bool for_good) {
   const SimulatedDisk start = scenario.prepared();
   for (int failing = 0;; ++failing) {
