@@ -166,7 +166,13 @@ void commit_files(FileSystem& fs, const std::string& folder, const std::function
   const auto lock = fs.lock(folder);
   const Names older_stagings = fs.is_object_store() ? stagings_in(fs, folder) : Names();
   const std::optional<std::string> text = read_manifest_text(fs, folder);
-  const Manifest before = text ? parse_manifest(*text, join_path(folder, kManifestName)) : Manifest();
+  Manifest before;
+  try {
+    if (text) before = parse_manifest(*text, join_path(folder, kManifestName));
+  } catch (IoError& error) {
+    error.add_context("Nothing was saved. Remove the manifest, or save into another folder.");
+    throw;
+  }
   if (!fs.is_object_store()) settle(fs, folder, before);
 
   Staging staging(fs, folder, before);

@@ -35,9 +35,10 @@ def test_verify_names_each_bad_file(tmp_path, run, processes):
 
 
 def test_inspect(run):
-    CheckpointManager("root").save(start()[0], state={"day": 3})
+    CheckpointManager("root").save(start()[0], state={"day": 3, "best": np.inf})
     summary = json.loads(run("inspect", "--json", "root"))
-    assert (summary["step"], summary["state"], len(summary["variables"])) == (1, {"day": 3}, len(values()))
+    assert (summary["step"], len(summary["variables"])) == (1, len(values()))
+    assert summary["state"] == {"day": 3, "best": "Infinity"}
     weights = {"name": "fc_0.w_0", "kind": "tensor", "dtype": "float32", "shape": [8, 4], "bytes": 128}
     assert {**weights, "file": "fc_0.w_0"} in summary["variables"]
     lines = [line.split() for line in run("inspect", "root/checkpoint-000001").splitlines()]

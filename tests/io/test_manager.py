@@ -181,6 +181,16 @@ def test_wrong_arguments(tmp_path):
     for state in ([1], {"set": {1}}):
         with pytest.raises(TypeError, match="state"):
             CheckpointManager(tmp_path).save(exe, state=state)
+    for call in (CheckpointManager(tmp_path).save, CheckpointManager(tmp_path).restore):
+        with pytest.raises(TypeError, match="arguments in order"):
+            call(fluid.Program())
+    with pytest.raises(TypeError, match="expected a dataset"):
+        CheckpointManager(tmp_path).restore(exe, dataset=["part-0"])
+    with pytest.warns(OarlockWarning, match="the right program"):
+        CheckpointManager(tmp_path / "empty").save(exe, fluid.Program())
+    (tmp_path / "link").symlink_to("unmounted")
+    with pytest.raises(IoError, match="leads to no folder"):
+        CheckpointManager(tmp_path / "link").restore(exe)
     fluid.io.save_persistables(exe, tmp_path)
     with pytest.raises(Error, match="a single save"):
         CheckpointManager(tmp_path).restore(exe)

@@ -209,6 +209,17 @@ def test_mistakes_are_explained(tmp_path):
         io.load_persistables(exe, tmp_path / "save", fluid.Program())
 
 
+def test_a_save_onto_a_damaged_manifest_names_the_way_out(tmp_path):
+    exe, _ = start()
+    io.save_params(exe, tmp_path)
+    flip_bit(tmp_path / MANIFEST, 30)
+    with pytest.raises(IoError, match="Remove the manifest"):
+        io.save_params(exe, tmp_path)
+    (tmp_path / MANIFEST).unlink()
+    io.save_params(exe, tmp_path)
+    io.load_params(exe, tmp_path)
+
+
 def test_a_later_format_is_refused(tmp_path):
     xxhash = pytest.importorskip("xxhash")
     exe, _ = start()

@@ -42,7 +42,8 @@ def inspect(folder: str, as_json: bool) -> None:
     """List the variables with their shapes and sizes, and the step."""
     summary = tools.inspect(Place.of(folder))
     if as_json:
-        click.echo(json.dumps(summary, indent=2))
+        # A state may hold NaN or Infinity, for which JSON has no numbers.
+        click.echo(json.dumps(json.loads(json.dumps(summary), parse_constant=str), indent=2))
         return
     click.echo(summary["path"])
     click.echo("no manifest" if summary["step"] is None else f"step {summary['step']}")

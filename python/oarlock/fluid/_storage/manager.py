@@ -19,6 +19,7 @@ from oarlock.fluid._storage.places import PathLike, Place, warn, write_file
 from oarlock.fluid._storage.saving import Cut
 from oarlock.fluid._storage.trainers import Part, Team, first_present, pack, unpack
 from oarlock.fluid.compiler import CompiledProgram
+from oarlock.fluid.dataset import DatasetBase
 from oarlock.fluid.executor import Executor, global_scope
 from oarlock.fluid.framework import Program
 
@@ -51,6 +52,13 @@ def _json_copy(state: Any) -> dict[str, Any]:
     if not isinstance(state, dict):
         raise TypeError(f"a checkpoint's state is a dict, not {type(state).__name__}")
     return json.loads(json.dumps(state, default=plain))
+
+
+def _program(exe: Any, program: Program | CompiledProgram | None) -> Program:
+    # A program in the executor's place would otherwise leave the default program to be saved.
+    if isinstance(exe, Program | CompiledProgram | dict):
+        raise TypeError(f"expected an Executor, but got {type(exe).__name__}: are the arguments in order?")
+    return variables.program_or_default(program)
 
 
 def _trainer_file(rank: int) -> str:
@@ -92,8 +100,8 @@ class CheckpointManager:
         With `wait=False` it returns once the cut is taken. A failure is then raised by the next call, or at exit.
         With `full=True` it is no delta, whatever `full_every` says.
         """
-        self._state = _json_copy({} if state is None else state)
-        self._save_together(variables.program_or_default(program), global_scope(), wait, full)
+        program, self._state = _program(exe, program), _json_copy({} if state is None else state)
+        self._save_together(program, global_scope(), wait, full)
 
     def wait(self) -> None:
         """Returns once the last save is durable, or raises its failure."""
@@ -107,7 +115,9 @@ class CheckpointManager:
 
         The next `train_from_dataset` on `dataset` carries on where the checkpoint was taken.
         """
-        program, scope = variables.program_or_default(program), global_scope()
+        if not isinstance(dataset, DatasetBase | None):
+            raise TypeError(f"expected a dataset from fluid.DatasetFactory, but got {type(dataset).__name__}")
+        program, scope = _program(exe, program), global_scope()
         team = Team(program, scope)
         self._dataset = dataset
         if getattr(team.client, "replaces_trainer", False):
@@ -168,6 +178,8 @@ class CheckpointManager:
     ) -> None:
         self.wait()
         chosen = variables.select(program, None)
+        if not chosen:
+            warn(f"no variable is saved in {self._place}. Is this the right program?")
         tables = [each.name for each in chosen if each.type == variables.HASH_TABLE]
         number, base = self._next_number(), None if full else self._delta_base(scope, tables)
         self._claim(scope, base)
@@ -249,6 +261,8 @@ class CheckpointManager:
         """Tries the checkpoints from the newest on, and announces those that it passes over."""
         if self._place.kind() == _core.FileKind.FILE or _core.MANIFEST_NAME in self._place.names():
             raise Error(f"{self._place} is a file or a single save, not a folder that holds checkpoints")
+        if self._place.kind() == _core.FileKind.LINK and not self._place.is_folder():
+            raise IoError(f"{self._place} is a link that leads to no folder. Is its disk mounted?")
         found = self._root.numbers()
         self._newest = max(found, default=0)
         problems = ""
