@@ -4,9 +4,11 @@
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
@@ -18,6 +20,9 @@ namespace oarlock {
 namespace {
 
 constexpr size_t kWriteBackBytes = size_t{8} << 20;
+// Writes end on multiples of this. A file's header would otherwise shift them all, and the page cache would fill with
+// small pages, which can double the kernel's work.
+constexpr size_t kAlignBytes = size_t{128} << 10;
 
 [[noreturn]] void fail_call(const char* action, const std::string& path, int code = errno) {
   fail<IoError>("cannot {} {}: {}", action, path, std::generic_category().message(code));
@@ -63,25 +68,44 @@ class LocalWriter : public FileWriter {
   }
 
   void write(std::span<const std::byte> bytes) override {
-    while (!bytes.empty()) {
-      const ssize_t count = ::write(file_.get(), bytes.data(), std::min(bytes.size(), kWriteBackBytes));
-      if (count < 0 && errno == EINTR) continue;
-      if (count <= 0) fail_call("write", path_, count < 0 ? errno : ENOSPC);
-      bytes = bytes.subspan(count);
-      written_ += count;
-      if (written_ - sent_ >= kWriteBackBytes) start_write_back();
+    while (held_.size() + bytes.size() >= kAlignBytes) {
+      const size_t whole = std::min(held_.size() + bytes.size(), kWriteBackBytes) / kAlignBytes * kAlignBytes;
+      const size_t taken = whole - held_.size();
+      write_after_held(bytes.first(taken));
+      bytes = bytes.subspan(taken);
     }
+    held_.insert(held_.end(), bytes.begin(), bytes.end());
   }
 
   void sync() override {
+    write_after_held({});
     if (::fsync(file_.get()) != 0) fail_call("sync", path_);
   }
 
   void close() override {
+    write_after_held({});
     if (::close(file_.release()) != 0) fail_call("close", path_);
   }
 
  private:
+  void write_after_held(std::span<const std::byte> bytes) {
+    for (std::span<const std::byte> held = held_; !held.empty() || !bytes.empty();) {
+      const auto part = [](std::span<const std::byte> of) {
+        return iovec{const_cast<std::byte*>(of.data()), of.size()};
+      };
+      const std::array parts = {part(held), part(bytes)};
+      const ssize_t count = ::writev(file_.get(), parts.data(), parts.size());
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) fail_call("write", path_, count < 0 ? errno : ENOSPC);
+      const size_t of_held = std::min<size_t>(count, held.size());
+      held = held.subspan(of_held);
+      bytes = bytes.subspan(count - of_held);
+      written_ += count;
+    }
+    held_.clear();
+    if (written_ - sent_ >= kWriteBackBytes) start_write_back();
+  }
+
   // Lets the disk work while we still write. It waits for nothing, so it cannot swallow an error that fsync must see.
   void start_write_back() {
     const uint64_t length = (written_ - sent_) / kWriteBackBytes * kWriteBackBytes;
@@ -91,6 +115,7 @@ class LocalWriter : public FileWriter {
 
   std::string path_;
   Descriptor file_;
+  std::vector<std::byte> held_;  // What lies beyond the last multiple of kAlignBytes.
   uint64_t written_ = 0;
   uint64_t sent_ = 0;
 };
