@@ -17,7 +17,7 @@ for id in 0 1; do
   trainer --role=trainer --trainer_id=$id --servers="$first,$second" --trainers=2 \
     --main_program=main.pb --startup_program=startup.pb --slots=ids,label \
     --batch_size=100 --passes=3 --fetch=mean_0.tmp_0 --print_period=50 --save=model part-* &
-  pids="$pids $!"
+  pids="$! $pids"  # Trainers first: servers wait long for one that could not start.
 done
 for pid in $pids; do
   wait "$pid"
