@@ -117,7 +117,7 @@ def deepfm(features: Features, width: int = 16, hidden: Sequence[int] = (128, 64
 
 
 def dcn(
-    features: Features, width: int = 8, hidden: Sequence[int] = (128,), crosses: int = 2, rank: int = 64
+    features: Features, width: int = 8, hidden: Sequence[int] = (128,), crosses: int = 3, rank: int = 128
 ) -> Variable:
     """Deep & Cross, version 2: under the ReLU layers, each cross layer scales the inputs by a function of them all."""
     first = crossed = _embed(features, width).side_by_side(features.numbers)

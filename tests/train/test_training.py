@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 from click_logs import HEADER, QUICK, oarlock, predictions, rows, scores, text, write, write_csv
-from oarlock import models
-from oarlock._train import quality
+from oarlock import fluid, models
+from oarlock._train import novelty, quality
 
 PROGRESS = r"pass 1/1 100%  [\d,]+ samples/s  loss 0\.\d{4}  AUC 0\.\d{4}  00:00 left"
 
@@ -56,6 +56,16 @@ def test_all_but_logistic_regression_learn_a_pair(name):
     write("pairs.csv", "click,a,b\n" + "".join(f"{a ^ b},a{a},b{b}\n" for a, b in pairs))
     output = oarlock("train", "pairs.csv", "--test", "pairs.csv", "-o", "out", "--model", name, "--passes", 2, *QUICK)
     assert (scores(output.stdout)[0] == 1) == (name != "lr")
+
+
+@pytest.mark.parametrize("rate", [0.04, 3])
+def test_novelty_falls_with_each_meeting_whatever_the_model_learns(rate):
+    features, tally = novelty.add_novelty(models.Features(10, fluid.data("ids", [None, 2], "int64")), rate)
+    fluid.optimizer.Adagrad(rate).minimize(fluid.layers.reduce_sum(models.lr(features)) + tally)
+    executor = fluid.Executor()
+    executor.run(fluid.default_startup_program())
+    steps = [executor.run(feed={"ids": np.array([[0, new]])}, fetch_list=[features.numbers])[0][0] for new in (1, 2, 3)]
+    assert np.array(steps) == pytest.approx(np.array([[1, 1], [1 / 2, 1], [1 / (2 + 0.5**0.5), 1]]), rel=1e-4)
 
 
 def test_the_report_agrees_with_the_predictions(train, test):

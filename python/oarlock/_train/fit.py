@@ -15,6 +15,7 @@ from oarlock._data.sources import import_extra
 from oarlock._train import feeds
 from oarlock._train.averaging import add_averages
 from oarlock._train.layout import Hints
+from oarlock._train.novelty import add_novelty
 from oarlock._train.progress import Progress
 from oarlock._train.settings import CHECKPOINTS, LOGS, MODEL, Settings
 from oarlock.errors import Error
@@ -57,9 +58,10 @@ class _Network:
         fluid.default_startup_program().random_seed = settings.seed
         self.feeds, features = feeds.declare(settings)
         self.label = fluid.data("label", [None, 1], "float32")
+        features, tally = add_novelty(features, settings.learning_rate)
         logit = models.MODELS[settings.model](features)
         # With a sum, a row's gradient does not depend on the batch size, and nor does the accumulators' first value.
-        self.loss = layers.reduce_sum(layers.sigmoid_cross_entropy_with_logits(logit, self.label))
+        self.loss = layers.reduce_sum(layers.sigmoid_cross_entropy_with_logits(logit, self.label)) + tally
         self.optimizer = fluid.optimizer.Adagrad(settings.learning_rate, initial_accumulator_value=3e-3)
         self.among_sampled = layers.sigmoid(logit)
         # Dropping negatives multiplied the odds by 1 / rate.
