@@ -61,6 +61,9 @@ void Roster::welcome(const wire::Request& request) {
     require(replacing_ && hello.attempt() > joining.arrival.attempt, "another process is trainer {} already", trainer);
     lose(trainer, fmt::format("trainer {} was restarted", trainer));
   }
+  // Attempts put the data positions of a rank in order.
+  require(!joining.arrival.replaces || hello.attempt() > joining.arrival.attempt,
+          "a replacement for trainer {} needs an OARLOCK_ATTEMPT above {}", trainer, joining.arrival.attempt);
   options_.index = hello.server();
   options_.servers = hello.servers();
   joining.state = Member::State::kPresent;
@@ -155,10 +158,10 @@ void Roster::refuse_all(Member& member, const std::string& reason) {
 void Roster::lose(int trainer, const std::string& reason) {
   Member& lost = members_[trainer];
   refuse_all(lost, reason);
-  retired_.insert(lost.incarnation);
+  retired_[lost.incarnation] = lost.arrival;
   later_.emplace_back([this, incarnation = lost.incarnation] { on_gone_(incarnation); });
   const int attempt = lost.arrival.attempt;
-  lost = {.arrival = {.replaces = true}};
+  lost = {.arrival = {.attempt = attempt, .replaces = true}};
   if (!replacing_) return fail_locked(reason);
   // The launcher reads this line, and kills a trainer that is only frozen.
   log_line(fmt::format("{}; the job goes on, and waits for a replacement of attempt {}", reason, attempt));
@@ -220,9 +223,10 @@ Roster::View Roster::view() const {
   return view;
 }
 
-Roster::Arrival Roster::arrival(int trainer) const {
+Roster::Arrival Roster::arrival(const wire::Request& request) const {
   const std::lock_guard lock(mutex_);
-  return members_[trainer].arrival;
+  const auto retired = retired_.find(request.incarnation());
+  return retired != retired_.end() ? retired->second : members_[request.trainer()].arrival;
 }
 
 }  // namespace oarlock

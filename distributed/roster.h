@@ -45,7 +45,8 @@ class Roster {
     int attempt = 0;
     bool replaces = false;
   };
-  Arrival arrival(int trainer) const;
+  // Of the process that sent an admitted request, even if it has been replaced since.
+  Arrival arrival(const wire::Request& request) const;
 
  private:
   struct Lane {
@@ -77,7 +78,7 @@ class Roster {
   std::function<void(std::optional<uint64_t>)> on_gone_;
   mutable std::mutex mutex_;
   std::vector<Member> members_;
-  std::set<uint64_t> retired_;
+  std::map<uint64_t, Arrival> retired_;  // By incarnation.
   std::string failure_;
   bool replacing_ = false;
   std::vector<std::function<void()>> later_;

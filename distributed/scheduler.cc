@@ -156,7 +156,7 @@ std::optional<Reply> Scheduler::start(const wire::Request& request) {
           request.trainer());
   Reply reply;
   reply.header.set_text(shard_->origin());
-  reply.header.set_rejoined(roster_.arrival(request.trainer()).replaces);
+  reply.header.set_rejoined(roster_.arrival(request).replaces);
   return reply;
 }
 
@@ -249,7 +249,7 @@ void Scheduler::step(const std::vector<Place>& pushes) {
       ++metrics_.dropped_pushes;
       continue;
     }
-    const int attempt = roster_.arrival(header.trainer()).attempt;
+    const int attempt = roster_.arrival(header).attempt;
     if (shard_->job().mode == Mode::kAsync && repeats_lost_push(header, attempt, positions_)) {
       ++metrics_.dropped_pushes;
     } else {

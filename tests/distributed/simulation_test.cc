@@ -219,6 +219,14 @@ TEST(Cluster, AReplacementCarriesOnFromTheLastAppliedPush) {
   EXPECT_TRUE(other->save() == counted({1, 5}));
 }
 
+TEST(Cluster, AReplacementNeedsAHigherAttempt) {
+  const Model model(true);
+  Cluster cluster(model, Mode::kAsync, 1, 1, 0, 0, {.replace_trainers = true});
+  cluster.join(0, 2);
+  EXPECT_THAT([&] { cluster.join(0, 2); }, ThrowsMessage<PeerError>(HasSubstr("OARLOCK_ATTEMPT above 2")));
+  EXPECT_TRUE(cluster.join(0, 3)->client.rejoined());
+}
+
 // The payload of one step of the counting model, with no rows.
 void push_by_hand(Client& client) {
   std::deque<Variable> values(client.job().pushed.size());
@@ -229,6 +237,52 @@ void push_by_hand(Client& client) {
     std::fill_n(value.tensor().mutable_data<float>(), value.tensor().count(), 1);
   }
   client.push(0, pointers);
+}
+
+// Holds up the server's work in its answer to trainer 0's pull, and says when trainer 1's push is in the queue behind.
+struct Stall : Service {
+  explicit Stall(std::shared_ptr<Service> inner) : server(std::move(inner)) {}
+  void handle(const Bytes& request, Respond respond) noexcept override {
+    wire::Request header;
+    decode(request, header);
+    const bool stalls = header.trainer() == 0 && header.has_pull();
+    server->handle(request, [this, stalls, respond = std::move(respond)](const Bytes& reply) {
+      if (stalls) {
+        stalled.set_value();
+        resume.get_future().wait();
+      }
+      respond(reply);
+    });
+    if (header.has_push()) queued.set_value();
+  }
+  std::shared_ptr<Service> server;
+  std::promise<void> stalled, resume, queued;
+};
+
+TEST(Cluster, APushThatIsStillQueuedWhenItsTrainerIsReplacedCountsOnce) {
+  const Model model(true);
+  Cluster cluster(model, Mode::kAsync, 1, 2, 0, 0, {.replace_trainers = true});
+  const auto stall = std::make_shared<Stall>(cluster.servers[0]);
+  const Dialer dial = [&](int) { return connect_directly(stall); };
+  Trainer other({0, 2, {"stalled"}, dial}, model, Mode::kAsync);
+  Trainer lost({1, 2, {"stalled"}, dial}, model, Mode::kAsync);
+  const auto push_first_batch = [](Client& client) {
+    client.set_position(0, "1");
+    push_by_hand(client);
+  };
+  lost.client.pull(0, {}, true);
+  auto pull = std::async(std::launch::async, [&] { other.client.pull(0, {}, false); });
+  stall->stalled.get_future().wait();
+  auto push = std::async(std::launch::async, [&] { push_first_batch(lost.client); });
+  stall->queued.get_future().wait();
+  auto joining = std::async(std::launch::async, [&] { return cluster.join(1, 1); });
+  EXPECT_THROW(push.get(), PeerError);
+  stall->resume.set_value();
+
+  const auto replacement = joining.get();
+  replacement->client.pull(0, {}, true);
+  push_first_batch(replacement->client);
+  EXPECT_THAT(replacement->save().values.at("weight"), Each(-1));
 }
 
 TEST(Cluster, GradientsFromBeforeALoadAreDroppedUnlessItRepeatsTheLast) {
