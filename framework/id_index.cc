@@ -1,30 +1,28 @@
 #include "framework/id_index.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "framework/error.h"
 
 namespace oarlock {
 
-std::unique_ptr<Buffer> IdIndex::allocate(uint32_t capacity) {
-  std::unique_ptr<Buffer> old = std::exchange(buffer_, std::make_unique<Buffer>(capacity * sizeof(Entry)));
-  entries_ = reinterpret_cast<Entry*>(buffer_->data());
+void IdIndex::allocate(uint32_t capacity) {
+  entries_ = reinterpret_cast<Entry*>(arena_->take(capacity * sizeof(Entry)).data());
   capacity_ = capacity;
   size_ = 0;
   std::fill_n(entries_, capacity, Entry{0, kNoSlot});
-  return old;
 }
 
 void IdIndex::make_room() {
   // Between half and three quarters full: 13 bytes a row on average.
   if ((uint64_t{size_} + 1) * 4 <= uint64_t{capacity_} * 3) return;
   require(capacity_ < uint32_t{1} << 31, "a shard of a hash table is full");
-  const std::span<const Entry> entries(entries_, capacity_);
-  const std::unique_ptr<Buffer> old = allocate(capacity_ + capacity_ / 2);
+  const std::span<Entry> entries(entries_, capacity_);
+  allocate(capacity_ + capacity_ / 2);
   for (const Entry& entry : entries) {
     if (entry.slot != kNoSlot) insert(entry.hash, entry.slot);
   }
+  arena_->give_back(std::as_writable_bytes(entries));
 }
 
 void IdIndex::insert(uint32_t hash, Slot slot) {

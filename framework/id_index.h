@@ -2,9 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 
-#include "framework/buffer.h"
+#include "framework/arena.h"
 
 namespace oarlock {
 
@@ -14,10 +13,11 @@ inline constexpr Slot kNoSlot = ~Slot{0};
 // An entry keeps 32 bits of the hash, which place it, so growing and erasing never touch a row.
 class IdIndex {
  public:
-  explicit IdIndex(uint32_t first_capacity) { allocate(first_capacity); }
+  // The arena owns the entries, and must outlive the index.
+  IdIndex(Arena& arena, uint32_t first_capacity) : arena_(&arena) { allocate(first_capacity); }
 
   int64_t size() const { return size_; }
-  size_t bytes() const { return buffer_->size(); }
+  size_t bytes() const { return capacity_ * sizeof(Entry); }
   void prefetch(uint32_t hash) const { __builtin_prefetch(entries_ + home(hash)); }
 
   // The first slot with this hash that `is_wanted`, or kNoSlot.
@@ -41,12 +41,12 @@ class IdIndex {
 
   uint32_t home(uint32_t hash) const { return static_cast<uint32_t>(uint64_t{hash} * capacity_ >> 32); }
   uint32_t after(uint32_t at) const { return at + 1 == capacity_ ? 0 : at + 1; }
-  std::unique_ptr<Buffer> allocate(uint32_t capacity);  // Returns the old entries.
+  void allocate(uint32_t capacity);
 
+  Arena* arena_;
   Entry* entries_ = nullptr;
   uint32_t capacity_ = 0;
   uint32_t size_ = 0;
-  std::unique_ptr<Buffer> buffer_;
 };
 
 }  // namespace oarlock

@@ -18,7 +18,7 @@ RowStore::RowStore(int64_t floats, int shards)
       stride_(record::bytes(floats)),
       block_bits_(static_cast<int>(std::bit_width(std::max(kBlockBytes / stride_, kChunkRows))) - 1) {
   // Unequal first sizes keep the indexes from all growing in the same step.
-  for (int shard = 0; shard < shards; ++shard) shards_.push_back({IdIndex(32 + shard % 16)});
+  for (int shard = 0; shard < shards; ++shard) shards_.push_back({IdIndex(index_memory_, 32 + shard % 16)});
 }
 
 size_t RowStore::bytes() const {

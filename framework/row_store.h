@@ -55,6 +55,8 @@ struct RowCut {
 class RowStore {
  public:
   RowStore(int64_t floats, int shards);
+  RowStore(const RowStore&) = delete;
+  RowStore& operator=(const RowStore&) = delete;
 
   int64_t floats() const { return floats_; }
   int shards() const { return static_cast<int>(shards_.size()); }
@@ -120,6 +122,7 @@ class RowStore {
   std::vector<std::unique_ptr<Buffer>> blocks_;
   std::vector<std::byte*> starts_;
   std::vector<Chunk> chunks_;
+  Arena index_memory_;
   std::vector<Shard> shards_;
   std::list<RowCut> cuts_;
   uint64_t last_cut_ = 0;
