@@ -6,6 +6,8 @@
 #include <memory>
 #include <span>
 
+#include "framework/nonzero_rows.h"
+
 namespace oarlock {
 
 // Told before bytes of a buffer change, so that a snapshot can set the old ones aside. Hogwild threads call it
@@ -31,11 +33,13 @@ class Buffer {
   // Set it only between steps. It stays until it is replaced, so one that is done must make itself cheap.
   void set_watcher(std::shared_ptr<WriteWatcher> watcher) { watcher_ = std::move(watcher); }
   WriteWatcher* watcher() const { return watcher_.get(); }
+  NonzeroRows& nonzero_rows() { return nonzero_rows_; }
 
  private:
   std::byte* data_ = nullptr;
   size_t size_;
   std::shared_ptr<WriteWatcher> watcher_;
+  NonzeroRows nonzero_rows_;
 };
 
 }  // namespace oarlock

@@ -133,6 +133,12 @@ class Cpu {
   template <class T>
   void merge_rows(Variable& merged, const Variable& rows);
 
+  // Lists in rising order the rows in which one of the equally shaped `tables` may hold anything but zeros, without
+  // those in `except`. It reads no table that has only been written by rows since the last call. The result lies in
+  // `spare`.
+  static std::span<const int64_t> nonzero_rows(Tensor& spare, std::initializer_list<const Tensor*> tables,
+                                               std::span<const int64_t> except);
+
   // Calls body(j, count) on pieces of a short row. Each count is a constant, so a loop over it is one instruction.
   template <class Body>
   [[gnu::always_inline]] static void for_each_piece(int64_t width, const Body& body) {

@@ -83,6 +83,26 @@ void Cpu::merge_rows(Variable& merged, const Variable& rows) {
   merged.mark_distinct();
 }
 
+std::span<const int64_t> Cpu::nonzero_rows(Tensor& spare, std::initializer_list<const Tensor*> tables,
+                                           std::span<const int64_t> except) {
+  const int64_t height = (*tables.begin())->shape()[0];
+  if ((*tables.begin())->count() == 0) return {};
+  const int64_t word_count = (height + 63) / 64;
+  spare.reset(DType::kInt64, {word_count + height});  // Pages that are never touched cost nothing.
+  const std::span words(reinterpret_cast<uint64_t*>(spare.mutable_data<int64_t>()), word_count);
+  std::ranges::fill(words, 0);
+  for (const Tensor* table : tables) {
+    table->buffer()->nonzero_rows().add_to(words, table->bytes(), table->byte_size() / height);
+  }
+  for (const int64_t row : except) words[row >> 6] &= ~(uint64_t{1} << (row & 63));
+  int64_t* const rows = spare.mutable_data<int64_t>() + word_count;
+  int64_t* end = rows;
+  for (int64_t i = 0; i < word_count; ++i) {
+    for (uint64_t word = words[i]; word != 0; word &= word - 1) *end++ = i * 64 + std::countr_zero(word);
+  }
+  return {rows, end};
+}
+
 #define OARLOCK_ROW_PRIMITIVES(T)                                                                                    \
   template void Cpu::gather_rows(T*, int64_t, const T*, int64_t, int64_t, std::span<const int64_t>, const int64_t*); \
   template void Cpu::scatter_add_rows(T*, int64_t, int64_t, std::span<const int64_t>, const T*);                     \

@@ -111,6 +111,7 @@ class Update {
   T* all() const { return tensor_->mutable_data<T>(); }
   // The start of the whole tensor, of which only these rows may be written. They must be in range.
   T* rows(std::span<const int64_t> ids) const { return tensor_->mutable_rows<T>(ids); }
+  const Tensor& tensor() const { return *tensor_; }
 
  private:
   Tensor* tensor_;

@@ -41,14 +41,17 @@ std::span<std::byte> Tensor::mutable_bytes(size_t offset, size_t size) {
           meta_);
   if (!buffer_) return {};
   if (WriteWatcher* watcher = buffer_->watcher()) watcher->before_write(offset, size);
+  buffer_->nonzero_rows().before_write();
   return {buffer_->data() + offset, size};
 }
 
 std::byte* Tensor::announce_rows(std::span<const int64_t> rows) {
   if (!buffer_) return nullptr;
+  const size_t row_bytes = shape().count(1, shape().rank()) * size_of(dtype());
   if (WriteWatcher* watcher = buffer_->watcher(); watcher != nullptr && !rows.empty()) {
-    watcher->before_write_rows(rows, shape().count(1, shape().rank()) * size_of(dtype()));
+    watcher->before_write_rows(rows, row_bytes);
   }
+  buffer_->nonzero_rows().before_write_rows(rows, row_bytes);
   return buffer_->data();
 }
 

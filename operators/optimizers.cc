@@ -53,7 +53,7 @@ struct Momentum : OneAccumulator {
         p -= lr * (nesterov ? g + mu * v : v);
       };
     };
-    merge_and_update<T, OtherRows::kSeeZero>(device, context, gradient, rule, parameter, velocity);
+    merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, velocity);
   }
 };
 OARLOCK_REGISTER_OP(Momentum, float, double);
@@ -91,7 +91,7 @@ struct DecayedAdagrad : OneAccumulator {
         p -= lr * g / (std::sqrt(m) + epsilon);
       };
     };
-    merge_and_update<T, OtherRows::kSeeZero>(device, context, gradient, rule, parameter, moment);
+    merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, moment);
   }
 };
 OARLOCK_REGISTER_OP(DecayedAdagrad, float, double);
@@ -123,7 +123,7 @@ struct Adam {
     if (lazy)
       merge_and_update<T, OtherRows::kRest>(device, context, gradient, rule, parameter, mean, square);
     else
-      merge_and_update<T, OtherRows::kSeeZero>(device, context, gradient, rule, parameter, mean, square);
+      merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, mean, square);
     device.map(1, [=] HOST_DEVICE(int64_t) {
       *power1 *= beta1;
       *power2 *= beta2;
@@ -181,8 +181,7 @@ struct Adadelta {
         p -= std::sqrt((steps + epsilon) / (gradients + epsilon)) * g;
       };
     };
-    merge_and_update<T, OtherRows::kSeeZero>(device, context, gradient, rule, parameter, squared_gradients,
-                                             squared_steps);
+    merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, squared_gradients, squared_steps);
   }
 };
 OARLOCK_REGISTER_OP(Adadelta, float, double);
@@ -210,7 +209,7 @@ struct RmsProp {
         p -= v;
       };
     };
-    merge_and_update<T, OtherRows::kSeeZero>(device, context, gradient, rule, parameter, velocity, square, mean);
+    merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, velocity, square, mean);
   }
 };
 OARLOCK_REGISTER_OP(RmsProp, float, double);

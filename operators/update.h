@@ -11,7 +11,11 @@
 namespace oarlock {
 
 // What a sparse gradient does to the rows that it does not name.
-enum class OtherRows { kRest, kSeeZero };
+enum class OtherRows {
+  kRest,
+  kSeeZero,
+  kFade,  // They see zero, and that changes nothing while their accumulators are zero too.
+};
 
 inline void require_like_parameter(const Meta& parameter, std::initializer_list<const Meta*> others) {
   for (const Meta* other : others) {
@@ -71,6 +75,32 @@ void named_rows(Device& device, const MakeRule& make_rule, const int64_t* ids, I
              kRows * width);
 }
 
+// `ids` rise, so neighbours are taken as one run.
+template <class T, class Device, class MakeRule, class... State>
+void fading_rows(Device& device, const MakeRule& make_rule, const int64_t* ids, int64_t count, int64_t width,
+                 State*... state) {
+  constexpr int64_t kRows = 256;
+  device.map((count + kRows - 1) / kRows,
+             [=] HOST_DEVICE(int64_t block) {
+               const auto rule = make_rule();
+               const int64_t end = (block + 1) * kRows < count ? (block + 1) * kRows : count;
+               for (int64_t i = block * kRows; i < end;) {
+                 if (i + 2 * kRowsAhead < count)
+                   (Device::prefetch(state + ids[i + 2 * kRowsAhead] * width, width * sizeof(T)), ...);
+                 const int64_t first = i++;
+                 while (i < end && ids[i] == ids[i - 1] + 1) ++i;
+                 with_zeros<T>(rule, (i - first) * width, (state + ids[first] * width)...);
+               }
+             },
+             kRows * width);
+}
+
+template <class Device, class T, class... Accumulator>
+std::span<const int64_t> rows_in_motion(Device& device, Variable& spare, std::span<const int64_t> except,
+                                        Update<T> /*parameter*/, Accumulator... accumulators) {
+  return device.nonzero_rows(spare.dense(), {&accumulators.tensor()...}, except);
+}
+
 // One sweep over the table, in long runs of rows that have no gradient. `places` gives the others' rows in `gradient`.
 template <class Device, class MakeRule, class T, class... State>
 void all_rows(Device& device, const MakeRule& make_rule, const int32_t* places, int64_t height, In<T> gradient,
@@ -103,7 +133,12 @@ void update(Device& device, Variable& spare, const Variable& gradient, const Mak
   const int64_t* ids = gradient.ids().data();
   require_indices(device, gradient.ids(), height, "row");
   if (values.columns() == 0) return;
-  if constexpr (kOthers == OtherRows::kRest) {
+  if constexpr (kOthers == OtherRows::kFade) {
+    const std::span<const int64_t> others = update_detail::rows_in_motion(device, spare, gradient.ids(), state...);
+    update_detail::fading_rows<T>(device, make_rule, others.data(), std::ssize(others), values.columns(),
+                                  state.rows(others)...);
+  }
+  if constexpr (kOthers != OtherRows::kSeeZero) {
     update_detail::named_rows(device, make_rule, ids, values, state.rows(gradient.ids())...);
   } else {
     int32_t* places = workspace<int32_t>(spare, height);

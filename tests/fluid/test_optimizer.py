@@ -38,6 +38,41 @@ def test_sparse_and_dense_gradients_give_the_same_bits(make):
     assert not np.array_equal(sparse, table_after(make, sparse=True, steps=0))
 
 
+@pytest.mark.parametrize(
+    "make", [lambda: optimizer.Adam(0.1), lambda: optimizer.Momentum(0.1, 0.9), lambda: optimizer.RMSProp(0.1)]
+)
+def test_rows_without_a_gradient_follow_accumulators_that_were_set_or_loaded(make, tmp_path):
+    def train(sparse):
+        main, startup, scope, random = fluid.Program(), fluid.Program(), fluid.Scope(), np.random.default_rng(0)
+        startup.random_seed = 1
+        with fluid.program_guard(main, startup), fluid.unique_name.guard():
+            ids = fluid.data("ids", [None, 1], "int64")
+            rows = layers.embedding(ids, [700, 3], is_sparse=sparse, param_attr="table")
+            make().minimize(layers.reduce_sum(layers.square(rows)))
+        state = [each.name for each in main.list_vars() if each.persistable and each.shape == (700, 3)]
+        executor = fluid.Executor(fluid.CPUPlace())
+
+        def step_and_read():
+            for _ in range(3):
+                executor.run(main, {"ids": random.choice(700, (40, 1), replace=False)})
+            return [np.array(scope.find_var(name).get_tensor()) for name in state]
+
+        with fluid.scope_guard(scope):
+            executor.run(startup)
+            history = step_and_read()
+            for name in state:
+                tensor = scope.find_var(name).get_tensor()
+                tensor.set(np.array(tensor) + (random.random((700, 3)) < 0.02).astype("float32"), fluid.CPUPlace())
+                history += step_and_read()
+            fluid.io.save_persistables(executor, str(tmp_path), main)
+            executor.run(startup)
+            history += step_and_read()
+            fluid.io.load_persistables(executor, str(tmp_path), main)
+            return history + step_and_read()
+
+    assert np.array_equal(train(sparse=True), train(sparse=False))
+
+
 def test_ftrl_uses_l2():
     plain, decayed = (table_after(lambda l2=l2: optimizer.Ftrl(0.1, l2=l2), sparse=True, steps=1) for l2 in (0, 50))
     assert (np.abs(decayed[1]) < np.abs(plain[1])).all()
