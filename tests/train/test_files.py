@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import tarfile
 import unicodedata
 
 import pyarrow as pa
@@ -26,11 +27,17 @@ def quoted():
     return file.getvalue()
 
 
-def parquet():
+def parquet(**more):
     types = [int, str, str, float, float, lambda cell: cell.split("|")]
     columns = [[kind(cell) if cell else None for cell in column] for kind, column in zip(types, zip(*ROWS))]
-    pq.write_table(pa.table(columns, names=HEADER), file := io.BytesIO())
+    pq.write_table(pa.table(dict(zip(HEADER, columns)) | more), file := io.BytesIO())
     return file.getvalue()
+
+
+def tar():
+    member = tarfile.TarInfo("clicks.csv")
+    member.size = len(content := text(TABLE).encode())
+    return gzip.compress(member.tobuf() + content)
 
 
 FORMS = {
@@ -62,6 +69,8 @@ FORMS = {
     "gzip": lambda: gzip.compress(text(TABLE).encode()),
     "zstd": lambda: pa.compress(text(TABLE).encode(), "zstd", asbytes=True),
     "Parquet": parquet,
+    "Parquet with a shuffled index from pandas": lambda: parquet(__index_level_0__=[at * 7 % 300 for at in range(300)]),
+    "bars and blanks": lambda: text([HEADER, *edited(ROWS, 5, '"{}"'.format)], " | "),
 }
 
 
@@ -123,6 +132,13 @@ def test_what_cannot_be_worked_out_is_refused_until_a_flag_says_it(model, expect
     assert predictions("out", "saved", *flags) == expected
 
 
+def test_rows_that_are_mostly_short_name_the_flag(model):
+    table = [row if at % 4 == 3 else [*row[:-1], ""] for at, row in enumerate(ROWS)]
+    write("saved", text(table).replace(",\n", "\n"))
+    oarlock("predict", model, "saved", fails="from 5 to 6 cells. Give --ragged")
+    assert predictions(model, "saved", "--ragged") == predictions(model, write("whole", text(table)))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -142,6 +158,11 @@ def test_what_cannot_be_worked_out_is_refused_until_a_flag_says_it(model, expect
         (bz2.compress(text(TABLE).encode()), "packed with bzip2"),
         (lzma.compress(text(TABLE).encode()), "packed with xz"),
         (b"PK\x03\x04" + bytes(30), "a zip archive or a workbook"),
+        (tar(), "a tar archive"),
+        ('{"click": 1, "site": "shop"}\n' * 9, "seems to be JSON"),
+        ("1 |user age:3 |ad shop\n-1 2 'tag|user age:4\n", "seems to be Vowpal Wabbit's"),
+        ("1 | age:3 shop\n-1 | age:4\n", "seems to be Vowpal Wabbit's"),
+        ("1 0 2 17 4\n1 1 2 99 5\n" * 5, "seems to be MultiSlot text"),
         (text([[*row, row[1]] for row in TABLE]), "names column 'site' twice"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
@@ -168,12 +189,30 @@ def test_a_file_that_does_not_fit_the_model_gives_no_predictions(model, table, m
         (unicodedata.normalize("NFD", text(TABLE)), r"in column site, 'cafe\u0301' is another category"),
         (text(TABLE).upper(), r"in column site, 'CAF\xc9' is another category"),
         (text([HEADER, *edited(ROWS, 2, lambda cell: cell[0])]), "column device starts with none of the values"),
+        (text(TABLE).replace("shop", "shop.", 1), "in column site, 'shop.' is another category than 'shop'"),
     ],
-    ids=["decomposed", "capitals", "shortened"],
+    ids=["decomposed", "capitals", "shortened", "full stop"],
 )
 def test_categories_that_are_spelled_in_another_way_get_a_warning(model, content, message):
     (warning,) = oarlock("predict", model, write("new.csv", content)).warnings
     assert message in warning
+
+
+@pytest.mark.parametrize("spelling", ["\u22121", "(1)", "1-"])
+def test_a_negative_code_as_spreadsheets_show_it_gets_a_warning(spelling):
+    lines = "click,zip\n" + "1,-1\n0,10115\n" * 10
+    oarlock("train", write("codes.csv", lines), "-o", "out", *QUICK)
+    (warning,) = oarlock("predict", "out", write("new.csv", lines.replace("-1", spelling))).warnings
+    assert "is another category than '-1'" in warning
+
+
+@pytest.mark.parametrize("value", [{"x": 1}, b"\xff", "two\nlines", ["a|b"]], ids=["struct", "bytes", "lines", "list"])
+def test_a_parquet_column_that_cannot_be_read_is_in_the_way_only_if_it_is_wanted(model, expected, value):
+    write("saved", parquet(odd=[value] * len(ROWS)))
+    assert predictions(model, "saved") == expected
+    oarlock("train", "saved", "-o", "out", *QUICK, fails="column 'odd', of type .* convert or ignore it")
+    oarlock("train", "saved", "-o", "out", *QUICK, "--ignore", "odd")
+    assert predictions("out", "saved") == expected
 
 
 def test_it_prints_what_it_decided_and_flags_overrule_that():
@@ -235,6 +274,7 @@ def test_a_folder_stands_for_its_files_and_a_url_is_read(tmp_path, model, expect
     (tmp_path / "parts").mkdir()
     for name, table in {"part-1": ROWS[100:], "part-0": ROWS[:100], "_SUCCESS": [["x"]], ".crc": [["x"]]}.items():
         write(tmp_path / "parts" / name, text(table))
-    assert predictions(model, "parts") == expected
+    (tmp_path / "parts" / "subfolder").mkdir()
+    assert predictions(model, "parts") == predictions(model, f"file://{tmp_path}/parts") == expected
     oarlock("train", f"file://{model.parent}/clicks.csv", "-o", "out", *QUICK)
     assert predictions("out", "parts") == expected

@@ -24,7 +24,7 @@ def _text(values: Any, separator: str) -> Any:
         lists = values.cast(pa.large_list(kind.value_type))
         items = _text(lists.values, separator).fill_null("")
         if compute.any(compute.match_substring(items, separator)).as_py():
-            raise Error(f"an item of a list holds the separator {separator!r}; give its column another")
+            raise Error(f"an item of a list holds the separator {separator!r}")
         joined = compute.binary_join(pa.LargeListArray.from_arrays(lists.offsets, items), separator)
         return compute.if_else(lists.is_valid(), joined, None)
     text = values.cast(pa.string())
@@ -33,6 +33,29 @@ def _text(values: Any, separator: str) -> Any:
     # Whole numbers lose any exponent, so that as categories they equal those of an integer column.
     whole = compute.and_(compute.equal(compute.floor(values), values), compute.less(compute.abs(values), 2.0**63))
     return compute.if_else(whole, compute.if_else(whole, values, 0).cast(pa.int64()).cast(pa.string()), text)
+
+
+def _cells(values: Any, name: str, separator: str) -> Any:
+    try:
+        text = _text(values, separator)
+        if (
+            not pa.types.is_primitive(values.type)
+            and compute.any(compute.match_substring_regex(text, "[\r\n]")).as_py()
+        ):
+            raise Error("a value cannot hold a line break")
+    except (Error, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise Error(
+            f"column {name!r}, of type {values.type}, cannot be read, so convert or ignore it: {error}"
+        ) from None
+    return text
+
+
+def _previewed(values: Any) -> Any:
+    """A column that cannot be read looks empty. It is in the way only if it is wanted."""
+    try:
+        return _cells(values, "", "|")
+    except Error:
+        return pa.nulls(len(values), pa.string())
 
 
 def _csv(cells: Sequence[Any], names: Sequence[str], header: bool) -> bytes:
@@ -62,7 +85,7 @@ def rows(location: Location, columns: Sequence[Column]) -> Callable[[], Iterator
             table = _open(file)
             names = [_find(table.schema_arrow.names, column.name) for column in distinct]
             for batch in table.iter_batches(8192, columns=list(dict.fromkeys(names)), use_threads=False):
-                cells = [_text(batch[name], column.separator) for name, column in zip(names, distinct)]
+                cells = [_cells(batch[name], name, column.separator) for name, column in zip(names, distinct)]
                 yield _csv([*cells, pa.repeat(0, len(batch))], [*names, ""], header=False)
 
     return generate
@@ -72,6 +95,6 @@ def whole_table(location: Location) -> Callable[[], Iterator[bytes]]:
     def generate() -> Iterator[bytes]:
         with location.open() as file:
             for number, batch in enumerate(_open(file).iter_batches(1024, use_threads=False)):
-                yield _csv([_text(values, "|") for values in batch.columns], batch.schema.names, header=number == 0)
+                yield _csv([_previewed(values) for values in batch.columns], batch.schema.names, header=number == 0)
 
     return generate

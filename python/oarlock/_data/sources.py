@@ -55,6 +55,19 @@ class Location:
         size = self._ask(lambda system, path: system.size(path)) if self.remote else os.path.getsize(self.path)
         return -1 if size is None else size
 
+    def file_names(self) -> list[str] | None:
+        """Of the files in this folder. None if it is not one."""
+        if not self.remote:
+            return [each.name for each in os.scandir(self.path) if each.is_file()] if os.path.isdir(self.path) else None
+
+        def listing(system: Any, path: str) -> list[str] | None:
+            if system.isfile(path) or not system.isdir(path):
+                return None
+            names = (each["name"].rpartition("/")[2] for each in system.ls(path, detail=True) if each["type"] == "file")
+            return list(filter(None, names))  # An object store may mark a folder with an object of its name.
+
+        return self._ask(listing)
+
     def starts_with(self, magic: bytes) -> bool:
         if not self.remote and not os.path.isfile(self.path):
             return False  # What is read from a pipe is gone.

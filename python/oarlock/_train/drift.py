@@ -28,7 +28,9 @@ def _as_hashed(cell: str) -> str:
 
 
 def _as_read_by_people(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).casefold()
+    """Without a full stop, and with the sign of a code such as -1 where programs put it."""
+    text = unicodedata.normalize("NFKC", cell).casefold().removesuffix(".")
+    return re.sub(r"^(?:−(\d+)|\((\d+)\)|(\d+)-)$", r"-\1\2\3", text)
 
 
 def common_values(cells: Sequence[str]) -> dict[str, float]:
@@ -55,8 +57,8 @@ def _doubt(name: str, common: Mapping[str, float], layout: Layout, place: int) -
         if (twin := usual.get(_as_read_by_people(hashed), composed)) != hashed:
             return (
                 f"{layout.path}, line {layout.line_numbers[cells.index(cell)]}: in column {name}, {cell!a} is another "
-                f"category than {twin!a}. Only the letters A to Z are matched in either case, and Unicode is not "
-                "normalised"
+                f"category than {twin!a}. They match only as written, apart from the case of A to Z; Unicode is "
+                "not normalised"
             )
     if sum(common.values()) * len(cells) >= _TELLING_ROWS and common.keys().isdisjoint(found.values()):
         instead = f"it has {next(iter(found))!r}" if found else "it is empty"

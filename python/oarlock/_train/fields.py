@@ -15,7 +15,7 @@ from oarlock._train.layout import TABLES, Layout
 from oarlock.errors import Error
 
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "target", "y")
-_ROW_NAMES = ("id", "index", "row", "row_id", "rowid", "#", "unnamed: 0")
+_ROW_NAMES = ("id", "index", "row", "row_id", "rowid", "#", "unnamed: 0", "__index_level_0__")
 _QUANTILES = 32
 
 

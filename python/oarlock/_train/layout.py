@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from oarlock import data
+from oarlock._data.sources import Location
 from oarlock._train import cells
 from oarlock.errors import Error
 
@@ -18,7 +19,19 @@ TABLES = ("delimited", "parquet")
 _DELIMITERS = "\t\x01;,| "  # Where several fit equally well, the earlier is taken.
 _DELIMITER_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", " ": "spaces"}
 _MOST_TITLE_LINES = 20
-_ARCHIVES = {"PK\x03\x04": "a zip archive or a workbook", r"BZh\d1AY": "packed with bzip2", ".7zXZ\0": "packed with xz"}
+_ARCHIVES = {
+    "PK\x03\x04": "a zip archive or a workbook",
+    r"BZh\d1AY": "packed with bzip2",
+    ".7zXZ\0": "packed with xz",
+    ".{100,257}ustar[\0 ]": "a tar archive",
+}
+# Formats of this field that would pass for a table.
+_FOREIGN = {
+    "JSON": re.compile(r'\s*\[?\{\s*".*\}[,\]]?\s*'),
+    "Vowpal Wabbit's text": re.compile(
+        r"[-+\d.]+ ([^\s|]+ ){0,3}('[^\s|]*)?\|([^\W\d][^\s|]* \S.*| [^|]*\S:[-\d.][^|]*)"
+    ),
+}
 _PAIRS = {
     "libffm": re.compile(r"([^\s:,;]+)?(\s*\d+:\d+:[^\s:]+(?!\S))+"),
     "libsvm": re.compile(r"([^\s:,;]+\s+)?(qid:\d+\s+)?\d+:[^\s:]+(\s+\d+:[^\s:]+)*"),
@@ -80,8 +93,8 @@ def list_files(paths: Iterable[str]) -> list[str]:
     """A folder stands for its files, without hidden ones and markers such as _SUCCESS."""
     files = []
     for path in paths:
-        if os.path.isdir(path):
-            inside = sorted(entry.path for entry in os.scandir(path) if entry.is_file() and entry.name[0] not in "._")
+        if (names := Location(path).file_names()) is not None:
+            inside = [os.path.join(path, name) for name in sorted(names) if name[0] not in "._"]
             if not inside:
                 raise Error(f"the folder {path} holds no files")
             files += inside
@@ -97,7 +110,10 @@ def inspect(path: str, hints: Hints, lines_wanted: int, known_names: Collection[
     lines = data.head(path, lines_wanted, hints.encoding)
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     _require_text(path, [line for _, line in numbered[:100]])
-    kind = "parquet" if data.is_parquet(path) else hints.format or _kind([line for _, line in numbered[:100]])
+    kind = "parquet" if data.is_parquet(path) else hints.format
+    if kind is None and hints.delimiter is None:
+        _refuse_foreign(path, [line for _, line in numbered[:100]])
+    kind = kind or _kind([line for _, line in numbered[:100]])
     missing = (*data.Format([]).missing, *hints.missing)
     layout = Layout(path, kind, missing, hints.encoding, whole=len(lines) < lines_wanted)
     if kind in TABLES:
@@ -119,6 +135,23 @@ def _require_text(path: str, lines: list[str]) -> None:
             raise Error(f"{path} is {what}. Save its table as text, which may be packed with gzip or zstd")
     if 2 * sum(bool(re.search(r"[\0\x02-\x08\x0e-\x1f]", line)) for line in lines) > len(lines):
         raise Error(f"{path} is not text. If it is UTF-16 without a byte-order mark, give --encoding utf-16le")
+
+
+def _refuse_foreign(path: str, lines: list[str]) -> None:
+    found = [name for name, pattern in _FOREIGN.items() if cells.mostly(pattern.fullmatch, lines)]
+    slots = {_count_slots(line.split()) for line in lines}
+    if len(lines) >= 5 and len(slots) == 1 and slots.pop() > 1:
+        found.append("MultiSlot text, which only a script's Dataset reads")
+    if found:
+        raise Error(f"{path} seems to be {found[0]}. Save it as a table; if it is one, give --format delimited")
+
+
+def _count_slots(words: list[str]) -> int:
+    """0 unless the words are counts, each followed by that many values."""
+    at = slots = 0
+    while at < len(words) and re.fullmatch(r"[1-9][0-9]{0,5}", words[at]):
+        at, slots = at + 1 + int(words[at]), slots + 1
+    return slots if at == len(words) else 0
 
 
 def _kind(lines: list[str]) -> str:
@@ -179,6 +212,12 @@ def _read_table(layout: Layout, lines: list[tuple[int, str]], hints: Hints, know
         layout.width = len(layout.names)
     elif widths:
         layout.width = max(widths) if stripped or hints.ragged else widths.most_common(1)[0][0]
+    longer = [line for line, row in zip(layout.line_numbers, layout.rows) if any(row[layout.width :])]
+    if not layout.names and len(longer) > max(2, len(layout.rows) / 10):
+        raise Error(
+            f"{layout.path}, line {longer[0]}: its rows have from {min(widths)} to {max(widths)} cells. "
+            "Give --ragged if empty cells at their ends are left out; or else quote cells that hold the delimiter"
+        )
     # A short last row alone is more likely a file that was cut off.
     layout.ragged = hints.ragged or (stripped and any(len(row) < layout.width for row in layout.rows[:-1]))
     if layout.kind == "delimited":
