@@ -54,7 +54,9 @@ void Scheduler::submit(Request request) {
   if (header.has_gather()) {
     std::erase_if(began_at_, [&](const auto& step) { return step.first.first == header.incarnation(); });
   }
-  waiting_.push_back(std::move(request));
+  // A cut says which of the waiting edits may go ahead, so it must be looked at before them.
+  const auto place = header.has_cut() ? waiting_.begin() : waiting_.end();
+  waiting_.insert(place, std::move(request));
   advance();
 }
 

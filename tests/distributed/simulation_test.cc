@@ -285,6 +285,42 @@ TEST(Cluster, APushThatIsStillQueuedWhenItsTrainerIsReplacedCountsOnce) {
   EXPECT_THAT(replacement->save().values.at("weight"), Each(-1));
 }
 
+// Lets an edit arrive only between a freeze and its cut.
+struct LateEdit : Service {
+  explicit LateEdit(std::shared_ptr<Service> inner) : server(std::move(inner)) {}
+  void handle(const Bytes& request, Respond respond) noexcept override {
+    wire::Request header;
+    decode(request, header);
+    if (header.has_edit()) {
+      sent.set_value();
+      frozen.get_future().wait();
+    }
+    if (header.has_cut()) queued.get_future().wait();
+    server->handle(request, std::move(respond));
+    if (header.has_freeze()) frozen.set_value();
+    if (header.has_edit()) queued.set_value();
+  }
+  std::shared_ptr<Service> server;
+  std::promise<void> sent, frozen, queued;
+};
+
+TEST(Cluster, ACutTakesInAnEditThatAlreadyWaitsForIt) {
+  const Model model(false);
+  Cluster cluster(model, Mode::kAsync, 2, 1);
+  const auto late = std::make_shared<LateEdit>(cluster.servers[1]);
+  const Dialer dial = [&](int server) {
+    return server == 0 ? connect_directly(cluster.servers[0]) : connect_directly(late);
+  };
+  Trainer trainer({0, 1, {"prompt", "late"}, dial, {.wait_timeout = Seconds(60)}}, model, Mode::kAsync);
+  std::vector<int64_t> ids(Model::kRows);
+  std::iota(ids.begin(), ids.end(), 0);
+  const std::vector<float> rows(2 * ids.size(), 1);
+  auto edit = std::async(std::launch::async, [&] { trainer.client.hash_table("hashed").assign(ids, rows.data()); });
+  late->sent.get_future().wait();
+  EXPECT_THAT(trainer.save().values.at("hashed"), Each(1));
+  edit.get();
+}
+
 TEST(Cluster, GradientsFromBeforeALoadAreDroppedUnlessItRepeatsTheLast) {
   const Model model(true);
   Cluster cluster(model, Mode::kAsync, 3, 2);
