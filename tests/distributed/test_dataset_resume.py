@@ -14,7 +14,7 @@ PASSES = 2
 
 # Row n of the table `visits` counts the updates that sample n has taken part in.
 SCRIPT = """
-import hashlib, json, os, signal, sys
+import hashlib, json, os, signal, sys, time
 import numpy as np
 import oarlock
 from oarlock import fluid
@@ -51,13 +51,16 @@ dataset.set_thread(options.get("threads", 1))
 dataset.set_filelist(options["files"][rank::trainers])
 manager = oarlock.CheckpointManager(options["root"])
 print("restored", manager.restore(exe, dataset=dataset) is not None, flush=True)
+if options.get("slow_disk"):
+    write = manager._write
+    manager._write = lambda *arguments: (time.sleep(1), write(*arguments))
 if "shuffle" in options:
     dataset.load_into_memory()
     dataset.global_shuffle(fleet if options["shuffle"] == "global" else None)
     print("holds", dataset.get_shuffle_data_size(), "of", dataset.get_memory_data_size(fleet), flush=True)
 
 def on_step(progress, _):
-    if rank == 0 and [dataset.passes, progress.steps] == options.get("signal_at"):
+    if rank in options.get("signalled", [0]) and [dataset.passes, progress.steps] == options.get("signal_at"):
         manager.wait()
         os.kill(os.getpid(), options.get("signal", signal.SIGKILL))
 
@@ -133,11 +136,22 @@ def test_sigterm_to_one_sync_trainer_saves_and_stops_all(cluster, options):
         return cluster(SCRIPT, options(root, mode="sync", steps=1000, **more), servers=1, native=True)
 
     unbroken = start("unbroken").wait()
-    stopped = start("root", signal_at=[0, 3], signal=signal.SIGTERM)
+    stopped = start("root", signal_at=[0, 3], signal=signal.SIGTERM, slow_disk=True)
     assert [trainer.wait() for trainer in stopped.trainers] == [128 + signal.SIGTERM] * 2
     resumed = start("root").wait()
     assert said(resumed.trainers[0], "restored") == "True"
     assert said(resumed.trainers[0], "bits") == said(unbroken.trainers[0], "bits")
+
+
+@pytest.mark.parametrize(("mode", "weight"), [("async", 1), ("geo", 0.5)])
+def test_after_sigterm_the_other_trainers_stay_until_the_first_has_saved(cluster, options, mode, weight):
+    stop = {"signal_at": [0, 3], "signal": signal.SIGTERM, "signalled": [0, 1], "slow_disk": True}
+    stopped = cluster(SCRIPT, options(mode=mode, steps=1000, **stop), native=True)
+    assert stopped.trainers[0].wait() == 128 + signal.SIGTERM
+    assert stopped.trainers[1].wait() != 0  # If it is slow, the end of the job comes before its signal.
+    resumed = cluster(SCRIPT, options(mode=mode), native=True).wait()
+    assert said(resumed.trainers[0], "restored") == "True"
+    assert visits(resumed.trainers[0]) == [PASSES * weight] * SAMPLES
 
 
 @pytest.mark.parametrize(

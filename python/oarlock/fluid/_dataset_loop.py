@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import signal
 import sys
 import threading
@@ -12,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock import _core
-from oarlock.errors import Error
+from oarlock.errors import Error, PeerError
 from oarlock.fluid import _cluster
 from oarlock.fluid._program import name_of
 from oarlock.fluid.dataset import _MAX_THREADS, DatasetBase, _whole_number
@@ -100,8 +102,16 @@ class _Termination:
             raise SystemExit(128 + signal.SIGTERM)
 
 
-def _train_and_save(loop: Any, client: Any, period: int, save: Callable[[], None], termination: _Termination) -> None:
-    """In lockstep, a trainer that is out of data still takes part in the saves, until all are."""
+def _stay_for_the_save(client: Any) -> None:
+    """A trainer's exit fails the job, and with it a save that the first trainer is still reading from the servers."""
+    can_be_replaced = float(os.environ.get("OARLOCK_REPLACE_TRAINERS") or 0)
+    if client.in_lockstep or not (client.rank == 0 or can_be_replaced):
+        with contextlib.suppress(PeerError):  # Out of lockstep the first trainer does not call: its exit ends the wait.
+            client.all_gather("the save after SIGTERM", b"")
+
+
+def _train_and_save(loop: Any, client: Any, period: int, save: Callable[[], None], termination: _Termination) -> bool:
+    """Returns whether it stopped early. In lockstep, a trainer that is out of data still takes part in the saves."""
     in_lockstep = client is not None and client.in_lockstep
     until_save = period
     while True:
@@ -111,9 +121,10 @@ def _train_and_save(loop: Any, client: Any, period: int, save: Callable[[], None
         states = client.all_gather("dataset", state) if in_lockstep else [state]
         if b"stop" in states:
             termination.requested = True
-            return save()
+            save()
+            return True
         if b"more" not in states:
-            return None
+            return False
         until_save -= steps
         if until_save == 0:
             save()
@@ -192,10 +203,12 @@ def run(
         if checkpoint is None:
             loop.run(_ALL_STEPS)
         else:
-            _train_and_save(
+            stopped = _train_and_save(
                 loop, client, period, lambda: checkpoint._save_position(executor, program, dataset, scope), termination
             )
             checkpoint.wait()
+            if stopped and client is not None:
+                _stay_for_the_save(client)
         if train and client is not None and not termination.requested:
             client.end_pass()
 
