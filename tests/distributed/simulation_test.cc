@@ -32,7 +32,7 @@ State train_in_lockstep(const Model& model, uint64_t seed, double fault_rate, in
       if (rank == 0 && first > 0) trainer.begin_load(saved)->finish();
       trainer.client.all_gather("restored", "");
       for (int step = first; step < kSteps[0]; ++step) {
-        if (life < crashes && random.bits(1) % 27 == static_cast<uint64_t>(3 * step + rank)) return;
+        if (life < crashes && static_cast<int>(random.bits(1) % 27) == 3 * step + rank) return;
         if (step < kSteps[rank]) trainer.step(step, step % 3 != 2 && random.bits(2 + 3 * step + rank) % 2 == 0);
         if (step % 3 != 2) continue;
         trainer.client.all_gather("save", "");

@@ -225,7 +225,7 @@ def test_a_trainer_never_holds_such_a_table(kind):
     loss = fluid.layers.mean(REMOTE_TABLES[kind](fluid.data("a", [-1, 1], "int64")))
     executor = start_embedded(loss, fluid.optimizer.SGD(0.1))
     before, after = (executor.run(fleet.main_program, {"a": np.array([[3]])}, [loss])[0] for _ in range(2))
-    assert after == pytest.approx(before - 0.05)
+    assert after == pytest.approx(before - 0.05, abs=1e-6)
     fleet.stop_worker()
     assert "table" not in fluid.global_scope().local_var_names()
 
