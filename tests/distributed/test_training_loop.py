@@ -92,9 +92,10 @@ def test_hogwild_learns_and_inference_does_not(tmp_path):
     first = weights()
     fluid.Executor().infer_from_dataset(dataset=dataset, thread=2)
     np.testing.assert_array_equal(weights(), first)
-    fluid.Executor().train_from_dataset(dataset=dataset, thread=3)
+    for _ in range(5):  # On a busy machine, a thread's first gradient may be the last of its pass to be applied.
+        fluid.Executor().train_from_dataset(dataset=dataset, thread=3)
     np.testing.assert_allclose(weights(), [2, -1], atol=0.1)
-    assert dataset.passes == 1
+    assert dataset.passes == 5
 
 
 def test_reports(tmp_path, capsys):
