@@ -60,7 +60,9 @@ def fresh_fluid(monkeypatch):
         return
     monkeypatch.setattr("oarlock.fluid._cluster.current", None)
     with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
-        with fluid.scope_guard(fluid.Scope()):
+        scope = fluid.Scope()
+        scope._set_progress(0, 0, 1)  # A seed, so that first values are the same in every run.
+        with fluid.scope_guard(scope):
             yield
 
 
