@@ -11,7 +11,7 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPrefetchAhead = 16;  // Rows.
+constexpr size_t kPrefetchAhead = 32;  // Rows.
 
 void gather_rows(const Tensor& table, size_t row_bytes, std::span<const int64_t> rows, Bytes& payload) {
   const std::byte* first = table.bytes().data();

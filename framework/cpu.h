@@ -162,10 +162,11 @@ class Cpu {
     });
   }
 
-  // A hint that the bytes are about to be used.
+  // A hint that the bytes are about to be used. They go to the second-level cache, which awaits more misses at once.
   static void prefetch(const void* address, int64_t size) {
-    for (int64_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(static_cast<const char*>(address) + at);
-    __builtin_prefetch(static_cast<const char*>(address) + size - 1);
+    const auto* bytes = static_cast<const char*>(address);
+    for (int64_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(bytes + at, 0, 2);
+    __builtin_prefetch(bytes + size - 1, 0, 2);
   }
 
  private:

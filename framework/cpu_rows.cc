@@ -8,7 +8,7 @@ namespace oarlock {
 namespace {
 
 // How many rows ahead a table is prefetched: enough to hide one miss to memory.
-constexpr int64_t kAhead = 16;
+constexpr int64_t kAhead = 32;
 
 void require_row(int64_t id, int64_t height) {
   require(id >= 0 && id < height, "the id {} is outside a table of {} rows", id, height);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "framework/arena.h"
+#include "framework/cpu.h"
 
 namespace oarlock {
 
@@ -18,7 +19,8 @@ class IdIndex {
 
   int64_t size() const { return size_; }
   size_t bytes() const { return capacity_ * sizeof(Entry); }
-  void prefetch(uint32_t hash) const { __builtin_prefetch(entries_ + home(hash)); }
+  // One search in eight runs on into the next cache line.
+  void prefetch(uint32_t hash) const { Cpu::prefetch(entries_ + home(hash), 8 * sizeof(Entry)); }
 
   // The first slot with this hash that `is_wanted`, or kNoSlot.
   template <class Predicate>

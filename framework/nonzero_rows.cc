@@ -7,11 +7,13 @@ namespace oarlock {
 void NonzeroRows::before_write_rows(std::span<const int64_t> rows, size_t row_bytes) {
   if (row_bytes_ == 0) return;
   const std::lock_guard lock(mutex_);
+  if (row_bytes != row_bytes_) return before_write();
+  const size_t height = rows_;
+  uint64_t* words = words_.data();
   for (const int64_t row : rows) {
-    if (row_bytes != row_bytes_.load(std::memory_order_relaxed) || static_cast<size_t>(row) >= rows_) {
-      return before_write();
-    }
-    words_[row >> 6] |= uint64_t{1} << (row & 63);
+    if (static_cast<size_t>(row) >= height) return before_write();
+    // Most are set already, and a store would make each row wait for its neighbour.
+    if (const uint64_t bit = uint64_t{1} << (row & 63); (words[row >> 6] & bit) == 0) words[row >> 6] |= bit;
   }
 }
 

@@ -82,6 +82,7 @@ void RowStore::remove(Slot slot) {
   shard.index.erase(hash(id), slot);
   chunks_[slot / kChunkRows].live &= ~bit(slot);
   --size_;
+  ++removals_;
   if (shard.recent.everything) return;
   shard.recent.removed.push_back(id);
   bound(shard.recent, shard.index.size());
@@ -133,7 +134,7 @@ void RowStore::read_cut(RowCut& cut, int shard, int64_t floats, size_t limit, st
     slots.push_back(static_cast<Slot>(chunk * kChunkRows + std::countr_zero(cut.pending[chunk])));
     cut.pending[chunk] &= cut.pending[chunk] - 1;
   }
-  constexpr size_t kAhead = 16;
+  constexpr size_t kAhead = 32;
   for (size_t i = 0; i < slots.size(); ++i) {
     if (i + kAhead < slots.size()) Cpu::prefetch(at(slots[i + kAhead]), static_cast<int64_t>(size));
     records.insert(records.end(), at(slots[i]), at(slots[i]) + size);

@@ -2,6 +2,7 @@
 // Not thread-safe: HashTable locks around it.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstring>
 #include <list>
@@ -119,6 +120,7 @@ class RowStore {
   size_t stride_;
   int block_bits_;  // Rows lie in blocks that never move, so growing copies none.
   int64_t size_ = 0;
+  uint64_t removals_ = 0;  // A slot that was found is good until the next.
   std::vector<std::unique_ptr<Buffer>> blocks_;
   std::vector<std::byte*> starts_;
   std::vector<Chunk> chunks_;
@@ -132,14 +134,20 @@ template <class IdAt, class Visit>
 void RowStore::find_each(size_t count, const IdAt& id_at, int64_t floats_used, const Visit& visit) const {
   constexpr size_t kAhead = 16;
   const auto used = static_cast<int64_t>(record::bytes(floats_used));
+  const uint64_t removals = removals_;
+  std::array<Slot, 2 * kAhead> likely;
   for (size_t i = 0; i < count + 2 * kAhead; ++i) {
     if (i < count) shards_[shard_of(id_at(i), shards())].index.prefetch(hash(id_at(i)));
     if (i >= kAhead && i - kAhead < count) {
       const int64_t id = id_at(i - kAhead);
-      const Slot likely = shards_[shard_of(id, shards())].index.find(hash(id), [](Slot) { return true; });
-      if (likely != kNoSlot) Cpu::prefetch(at(likely), used);
+      const Slot slot = shards_[shard_of(id, shards())].index.find(hash(id), [](Slot) { return true; });
+      if (slot != kNoSlot) Cpu::prefetch(at(slot), used);
+      likely[(i - kAhead) % likely.size()] = slot;
     }
-    if (i >= 2 * kAhead) visit(i - 2 * kAhead, find(id_at(i - 2 * kAhead)));
+    if (i < 2 * kAhead) continue;
+    const int64_t id = id_at(i - 2 * kAhead);
+    const Slot slot = likely[i % likely.size()];
+    visit(i - 2 * kAhead, slot != kNoSlot && record::id(at(slot)) == id && removals == removals_ ? slot : find(id));
   }
 }
 

@@ -34,7 +34,7 @@ inline void require_scalars(std::initializer_list<const Meta*> scalars) {
 namespace update_detail {
 
 inline constexpr int64_t kBlock = 2048;  // Elements that share one making of the rule.
-inline constexpr int64_t kRowsAhead = 8;
+inline constexpr int64_t kRowsAhead = 32;
 
 template <class Rule, class T, class... State>
 HOST_DEVICE void with_gradient(const Rule rule, int64_t count, const T* __restrict gradient,
@@ -43,7 +43,7 @@ HOST_DEVICE void with_gradient(const Rule rule, int64_t count, const T* __restri
 }
 
 template <class T, class Rule, class... State>
-HOST_DEVICE void with_zeros(const Rule rule, int64_t count, State* __restrict... state) {
+[[gnu::always_inline]] HOST_DEVICE inline void with_zeros(const Rule rule, int64_t count, State* __restrict... state) {
   for (int64_t i = 0; i < count; ++i) rule(T{0}, state[i]...);
 }
 
@@ -75,7 +75,6 @@ void named_rows(Device& device, const MakeRule& make_rule, const int64_t* ids, I
              kRows * width);
 }
 
-// `ids` rise, so neighbours are taken as one run.
 template <class T, class Device, class MakeRule, class... State>
 void fading_rows(Device& device, const MakeRule& make_rule, const int64_t* ids, int64_t count, int64_t width,
                  State*... state) {
@@ -83,13 +82,15 @@ void fading_rows(Device& device, const MakeRule& make_rule, const int64_t* ids, 
   device.map((count + kRows - 1) / kRows,
              [=] HOST_DEVICE(int64_t block) {
                const auto rule = make_rule();
-               const int64_t end = (block + 1) * kRows < count ? (block + 1) * kRows : count;
-               for (int64_t i = block * kRows; i < end;) {
-                 if (i + 2 * kRowsAhead < count)
-                   (Device::prefetch(state + ids[i + 2 * kRowsAhead] * width, width * sizeof(T)), ...);
-                 const int64_t first = i++;
-                 while (i < end && ids[i] == ids[i - 1] + 1) ++i;
-                 with_zeros<T>(rule, (i - first) * width, (state + ids[first] * width)...);
+               const int64_t first = block * kRows;
+               const int64_t rows = first + kRows < count ? kRows : count - first;
+               if (ids[first + rows - 1] - ids[first] == rows - 1) {  // The ids rise, so these rows are neighbours.
+                 return with_zeros<T>(rule, rows * width, (state + ids[first] * width)...);
+               }
+               for (int64_t i = first; i < first + rows; ++i) {
+                 if (i + kRowsAhead < count)
+                   (Device::prefetch(state + ids[i + kRowsAhead] * width, width * sizeof(T)), ...);
+                 with_zeros<T>(rule, width, (state + ids[i] * width)...);
                }
              },
              kRows * width);
