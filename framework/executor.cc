@@ -135,7 +135,8 @@ void Runner::State::explain(Error& error, const Plan::Step& step) const {
     }
   }
   const auto* of_part = dynamic_cast<const PartError*>(&error);
-  add_op_context(error, of_part != nullptr ? of_part->blamed(step.op) : step.op, [&](const std::string& name) { return metas[name]; });
+  add_op_context(error, of_part != nullptr ? of_part->blamed(step.op) : step.op,
+                 [&](const std::string& name) { return metas[name]; });
   for (const Plan::Feed& feed : plan_->feeds) {
     const Meta& fed = variable(feed.cell).meta();
     if (compatible(fed.shape, feed.declared.meta.shape) && fed.lod_level >= feed.declared.meta.lod_level) continue;

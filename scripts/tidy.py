@@ -44,7 +44,9 @@ def prepare_commands() -> dict[str, str]:
     known = {Path(entry["file"]).resolve(): entry["command"].replace(str(ROOT), "") for entry in json.loads(text)}
     folders = [folder for folder in Path().glob("[!.]*") if folder.is_dir() and folder.name != "build"]
     # For a source that CMake does not build, such as a fuzz target, clang-tidy borrows a neighbour's command.
-    return {str(path): known.get(ROOT / path, "") for folder in sorted(folders) for path in sorted(folder.rglob("*.cc"))}
+    return {
+        str(path): known.get(ROOT / path, "") for folder in sorted(folders) for path in sorted(folder.rglob("*.cc"))
+    }
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Runs the conformance cases of one group, each on two fresh servers. Arguments: training.py, a group, two endpoints."""
+"""Runs one group of conformance cases, each on two fresh servers. Arguments: training.py, a group, two endpoints."""
 
 import importlib.util
 import subprocess

@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 
 import pytest
+
 from distributed.small_job import source
 
 PAUSED = source("""

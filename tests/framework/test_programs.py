@@ -113,7 +113,7 @@ DAMAGE = """
 
 @pytest.mark.parametrize("count", [500, pytest.param(20_000, marks=pytest.mark.full)])
 def test_damaged_bytes_run_or_raise_but_never_crash(processes, tmp_path, count):
-    """Fluid's bytes have no checksum, so some damage makes another valid program. The file `seed` tells which failed."""
+    """Fluid's bytes have no checksum, so some damage makes another valid program. The file `seed` names the case."""
     _, loss = classifier(dropout=0.5)
     fluid.optimizer.Adam(0.1).minimize(loss)
     for op in fluid.default_main_program().global_block().ops:

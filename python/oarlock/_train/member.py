@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from oarlock import fleet
-from oarlock._train.progress import show_warnings_plainly
 from oarlock._train.fit import Run, fit
 from oarlock._train.layout import Hints
+from oarlock._train.progress import show_warnings_plainly
 from oarlock.errors import Error
 from oarlock.fleet.role_maker import PaddleCloudRoleMaker
 

@@ -55,7 +55,8 @@ def report(
         raise Error("the test files hold no rows")
     predictions, labels, *groups = (np.concatenate(column) for column in zip(*batches))
     clicks, expected = labels.sum(dtype="float64"), predictions.sum(dtype="float64")
-    yield f"calibration {clicks / expected:.4f} ({clicks:,.0f} clicks over {expected:,.1f} predicted, in {len(labels):,} rows)"
+    counts = f"{clicks:,.0f} clicks over {expected:,.1f} predicted, in {len(labels):,} rows"
+    yield f"calibration {clicks / expected:.4f} ({counts})"
     if groups:
         mean, count = quality.grouped_auc(predictions, labels, groups[0])
         yield f"AUC per {group} {mean:.4f} (the mean, weighted by rows, of {count:,} groups with both outcomes)"
