@@ -143,5 +143,26 @@ void look_up_hash_table(benchmark::State& state) {
 }
 BENCHMARK(look_up_hash_table)->Arg(4 << 20);
 
+// What the memory itself allows: prefetched reads of random cache lines, in as many MiB as a hash table fills.
+void read_scattered_lines(benchmark::State& state) {
+  constexpr size_t kAhead = 32;
+  const Buffer memory(state.range(0) << 20);
+  std::fill_n(memory.data(), memory.size(), std::byte{1});
+  const auto line = [&](uint64_t i) {
+    return memory.data() + (mix(i) >> 32) * (memory.size() / 64) / (1ULL << 32) * 64;
+  };
+  uint64_t next = 0;
+  for ([[maybe_unused]] auto round : state) {
+    int sum = 0;
+    for (int64_t i = 0; i < kBatchIds; ++i, ++next) {
+      Cpu::prefetch(line(next + kAhead), 1);
+      sum += static_cast<int>(*line(next));
+    }
+    benchmark::DoNotOptimize(sum);
+  }
+  state.SetItemsProcessed(state.iterations() * kBatchIds);
+}
+BENCHMARK(read_scattered_lines)->Arg(434)->Arg(4320);
+
 }  // namespace
 }  // namespace oarlock
