@@ -39,7 +39,7 @@ int64_t HashTable::size() const {
 }
 
 size_t HashTable::bytes() const {
-  const std::shared_lock lock(mutex_);
+  const std::unique_lock lock(mutex_);  // A snapshot's reader changes what is set aside under the shared lock.
   return rows_.bytes() + candidates_.bytes();
 }
 

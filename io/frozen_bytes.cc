@@ -1,5 +1,6 @@
 #include "io/frozen_bytes.h"
 
+#include <absl/base/dynamic_annotations.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -58,7 +59,9 @@ class FrozenBytes::Cut {
     const size_t size = std::min(kSegmentBytes, size_ - read_);
     if (size == 0) return {};
     piece.resize(std::max(piece.size(), (size + kChunkBytes - 1) / kChunkBytes * kChunkBytes));
+    ABSL_ANNOTATE_IGNORE_READS_BEGIN();
     std::memcpy(piece.data(), data_ + read_, size);
+    ABSL_ANNOTATE_IGNORE_READS_END();
     if (const std::unique_ptr<Segment> segment = pass_segment()) {
       for (const OldChunk& chunk : segment->chunks) {
         std::memcpy(piece.data() + chunk.index * kChunkBytes, chunk.bytes.data(), kChunkBytes);
