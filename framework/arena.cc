@@ -6,6 +6,7 @@ namespace oarlock {
 namespace {
 
 constexpr size_t kLineBytes = 64;
+constexpr size_t kFirstBlockBytes = size_t{1} << 20;   // So that a small table takes no huge page.
 constexpr size_t kLeastBlockBytes = size_t{64} << 20;  // Pages that are never touched cost nothing.
 
 size_t whole_lines(size_t size) { return (size + kLineBytes - 1) / kLineBytes * kLineBytes; }
@@ -14,8 +15,9 @@ size_t whole_lines(size_t size) { return (size + kLineBytes - 1) / kLineBytes * 
 
 std::span<std::byte> Arena::take(size_t size) {
   const size_t taken = whole_lines(size);
+  const size_t least = blocks_.empty() ? kFirstBlockBytes : kLeastBlockBytes;
   for (auto block = blocks_.begin();; ++block) {
-    if (block == blocks_.end()) block = blocks_.emplace(block, std::max(kLeastBlockBytes, 8 * taken));
+    if (block == blocks_.end()) block = blocks_.emplace(block, std::max(least, 8 * taken));
     const auto gap = std::find_if(block->gaps.begin(), block->gaps.end(),
                                   [&](const auto& each) { return each.second - each.first >= taken; });
     if (gap == block->gaps.end()) continue;
