@@ -166,6 +166,14 @@ class Client::State : public StateHolder {
     return earliest_positions(pool_.borrow()->broadcast(request));
   }
 
+  std::optional<int64_t> report_passes(int64_t ended) {
+    session.join();
+    Request request;
+    request.header.set_passes_ended(ended);
+    const int64_t version = pool_.borrow()->broadcast(request).front().header.count();
+    return version != 0 ? std::optional(version) : std::nullopt;
+  }
+
   Positions cut_positions() const {
     const std::lock_guard lock(mutex_);
     return cut_positions_;
@@ -374,6 +382,7 @@ StateHolder& Client::holder() { return *state_; }
 RemoteTable Client::hash_table(const std::string& name) { return state_->hash_table(name); }
 Positions Client::positions() { return state_->positions(); }
 Positions Client::cut_positions() const { return state_->cut_positions(); }
+std::optional<int64_t> Client::report_passes(int64_t ended) { return state_->report_passes(ended); }
 void Client::catch_up() { state_->catch_up(); }
 void Client::finish() { state_->finish(); }
 void Client::leave(const std::string& reason) {

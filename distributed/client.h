@@ -50,6 +50,8 @@ class Client : public TableClient {
   RemoteTable hash_table(const std::string& name);
   Positions positions();
   Positions cut_positions() const;  // As of this client's latest snapshot.
+  // Says how many passes this trainer has ended. While another is still in an earlier one, returns a count of updates.
+  std::optional<int64_t> report_passes(int64_t ended);
 
   // Sends what geo mode has kept back, and brings the scope's copies up to date.
   void catch_up();

@@ -8,21 +8,45 @@ namespace oarlock {
 namespace {
 
 template <class T>
-bool all_finite(const Tensor& tensor) {
-  const T* values = tensor.data<T>();
+bool all_finite(const T* values, int64_t count) {
   int bad = 0;
-  for (int64_t i = 0; i < tensor.count(); ++i) bad |= !(std::abs(values[i]) <= std::numeric_limits<T>::max());
+  for (int64_t i = 0; i < count; ++i) bad |= !(std::abs(values[i]) <= std::numeric_limits<T>::max());
   return bad == 0;
+}
+
+bool all_finite(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kFloat32) return all_finite(tensor.data<float>(), tensor.count());
+  return tensor.dtype() != DType::kFloat64 || all_finite(tensor.data<double>(), tensor.count());
+}
+
+// Calls visit(first, values, length) on the next `count` elements, in parts that stay in the first-level cache.
+template <class T, class Visit>
+void read_in_parts(BytesReader& reader, int64_t count, const Visit& visit) {
+  std::array<T, 2048> part;
+  for (int64_t first = 0; first < count; first += std::ssize(part)) {
+    const int64_t length = std::min(count - first, std::ssize(part));
+    reader.read(part.data(), static_cast<size_t>(length) * sizeof(T));
+    visit(first, part.data(), length);
+  }
+}
+
+// A trainer checks too, so that its script can skip the batch. This check is the one that guards the model.
+void pass_finite(BytesReader& reader, size_t size, const PushedValue& pushed, int trainer) {
+  const auto check = [&](int64_t /*first*/, const auto* values, int64_t length) {
+    require(all_finite(values, length), "trainer {} sent NaN or infinity in {}, so its step was refused", trainer,
+            pushed.name);
+  };
+  const auto count = static_cast<int64_t>(size / size_of(pushed.meta.dtype));
+  if (pushed.meta.dtype == DType::kFloat32) return read_in_parts<float>(reader, count, check);
+  if (pushed.meta.dtype == DType::kFloat64) return read_in_parts<double>(reader, count, check);
+  reader.skip(size);
 }
 
 void check_value(const PushedValue& pushed, const Variable& value) {
   const Meta& meta = value.meta();
   require(meta.kind == pushed.meta.kind && meta.dtype == pushed.meta.dtype && meta.shape == pushed.meta.shape,
           "{} is {}, but the servers expect {}", pushed.name, meta, pushed.meta);
-  const bool finite = meta.dtype == DType::kFloat32   ? all_finite<float>(value.tensor())
-                      : meta.dtype == DType::kFloat64 ? all_finite<double>(value.tensor())
-                                                      : true;
-  require(finite, "{} holds NaN or infinity, so the step was not sent to the servers", pushed.name);
+  require(all_finite(value.tensor()), "{} holds NaN or infinity, so the step was not sent to the servers", pushed.name);
 }
 
 void cut_rows(const PushedValue& pushed, const Variable& value, std::vector<Request>& requests) {
@@ -39,20 +63,14 @@ void cut_rows(const PushedValue& pushed, const Variable& value, std::vector<Requ
 }
 
 template <class T>
-void add_from(BytesReader& reader, T* sums, int64_t count) {
-  std::array<T, 2048> part;  // Stays in the first-level cache.
-  for (int64_t first = 0; first < count; first += std::ssize(part)) {
-    const int64_t length = std::min(count - first, std::ssize(part));
-    reader.read(part.data(), static_cast<size_t>(length) * sizeof(T));
-    for (int64_t i = 0; i < length; ++i) sums[first + i] += part[i];
-  }
-}
-
-template <class T>
 void average(Tensor& tensor, std::span<BytesReader> addends, size_t trainers) {
   T* values = tensor.mutable_data<T>();
   const int64_t count = tensor.count();
-  for (BytesReader& reader : addends) add_from(reader, values, count);
+  for (BytesReader& reader : addends) {
+    read_in_parts<T>(reader, count, [values](int64_t first, const T* part, int64_t length) {
+      for (int64_t i = 0; i < length; ++i) values[first + i] += part[i];
+    });
+  }
   const T share = T{1} / static_cast<T>(trainers);
   for (int64_t i = 0; i < count; ++i) values[i] *= share;
 }
@@ -87,14 +105,14 @@ void check_push(const Job& job, int server, const Request& push) {
   for (const PushedValue& pushed : job.pushed) {
     if (!pushed.layout.is_on(server)) continue;
     if (pushed.meta.kind != VarKind::kRows) {
-      reader.skip(pushed.layout.bytes_on(server));
+      pass_finite(reader, pushed.layout.bytes_on(server), pushed, push.header.trainer());
       continue;
     }
     require(count != row_counts.end(), "a push lacks the rows of {}", pushed.name);
     reader.read(rows, *count++);
     require(pushed.layout.holds(server, rows), "a push names a row that {} lacks", pushed.name);
     require(rows.empty() || pushed.layout.row_bytes() <= reader.left(), "a message is shorter than it claims");
-    reader.skip(rows.size() * pushed.layout.row_bytes());
+    pass_finite(reader, rows.size() * pushed.layout.row_bytes(), pushed, push.header.trainer());
   }
   require(count == row_counts.end() && reader.left() == push.header.push().next_bytes(),
           "a push holds more than the job has");

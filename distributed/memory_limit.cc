@@ -20,7 +20,7 @@ size_t memory_of_machine() {
 
 }  // namespace
 
-// The fifth that is left is for a save, which sets rows aside, and for messages.
+// The fifth that is left is for a save, which sets rows aside, for messages and for temporary results.
 MemoryLimit::MemoryLimit(int server, size_t bytes)
     : server_(server), bytes_(bytes != 0 ? bytes : memory_of_machine() / 5 * 4) {}
 
@@ -46,6 +46,21 @@ void MemoryLimit::require_room(ModelSize size) {
       "its memory limit of {} MiB (OARLOCK_SERVER_MEMORY_MB) is reached, with {} rows in hash tables. The model "
       "is whole and can be saved. To train on, call fleet.shrink; or set max_rows or ttl_steps, or use more servers",
       bytes_ >> 20, size.table_rows);
+}
+
+void MemoryLimit::run_update(ModelSize size, const std::function<void()>& update) {
+  // The eighth lets a server whose hash tables have filled the limit go on.
+  temporaries_.limit = static_cast<int64_t>(bytes_ - std::min(size.bytes, bytes_) + bytes_ / 8);
+  try {
+    const ChargeBuffersTo charge(&temporaries_);
+    update();
+  } catch (AllowanceError& error) {
+    error.add_context(fmt::format(
+        "The optimizer's temporary results do not fit beside the model in server {}'s memory limit of {} MiB "
+        "(OARLOCK_SERVER_MEMORY_MB).",
+        server_, bytes_ >> 20));
+    throw;
+  }
 }
 
 }  // namespace oarlock

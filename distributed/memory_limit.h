@@ -3,8 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+
+#include "framework/allowance.h"
 
 namespace oarlock {
 
@@ -24,10 +27,13 @@ class MemoryLimit {
   void require_scratch(double bytes, const std::string& variable) const;
   // Throws if the hash tables may grow no more. Dropped rows keep their memory, and leave room for as many new ones.
   void require_room(ModelSize size);
+  // Runs the optimizer's ops. Throws before their temporary results, kept from update to update, outgrow their room.
+  void run_update(ModelSize size, const std::function<void()>& update);
 
  private:
   int server_;
   size_t bytes_;
+  Allowance temporaries_;
   std::optional<int64_t> most_rows_;  // While the limit is passed: the rows that passed it.
 };
 

@@ -27,7 +27,12 @@ bool repeats_lost_push(const wire::Request& request, int attempt,
 }  // namespace
 
 Scheduler::Scheduler(const ServerOptions& options, Roster& roster, OpenSnapshot& snapshot, ServerMetrics& metrics)
-    : options_(options), roster_(roster), snapshot_(snapshot), metrics_(metrics), finished_(options.trainers) {}
+    : options_(options),
+      roster_(roster),
+      snapshot_(snapshot),
+      metrics_(metrics),
+      finished_(options.trainers),
+      passes_ended_(options.trainers) {}
 
 void Scheduler::submit(Request request) {
   const wire::Request& header = request.header;
@@ -145,6 +150,8 @@ std::optional<Reply> Scheduler::serve(const Request& request) {
     case wire::Request::kPositions:
       add_positions(*reply);
       return reply;
+    case wire::Request::kPassesEnded:
+      return note_passes(header);
     default:
       fail("the request is of no known kind");
   }
@@ -188,6 +195,19 @@ void Scheduler::release(const wire::Request& request) {
   if (outcome == Turn::Outcome::kSaved) metrics_.saved_at = Clock::now();
   if (outcome == Turn::Outcome::kLoaded) positions_.clear();
   measure();
+}
+
+Reply Scheduler::note_passes(const wire::Request& request) {
+  passes_ended_[request.trainer()] = request.passes_ended();
+  std::vector<bool> idle = finished_;
+  for (const Request& other : waiting_) {
+    if (other.header.has_gather()) idle[other.header.trainer()] = true;
+  }
+  Reply reply;
+  for (size_t trainer = 0; trainer < idle.size(); ++trainer) {
+    if (!idle[trainer] && passes_ended_[trainer] < request.passes_ended()) reply.header.set_count(shard_->version());
+  }
+  return reply;
 }
 
 void Scheduler::add_positions(Reply& reply) const {

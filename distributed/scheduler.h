@@ -30,6 +30,7 @@ class Scheduler {
   Reply pull(const Request& request);
   std::optional<Reply> edit(const Request& request);
   void release(const wire::Request& request);
+  Reply note_passes(const wire::Request& request);
   void add_positions(Reply& reply) const;
 
   bool apply_one_push();
@@ -53,6 +54,7 @@ class Scheduler {
 
   std::list<Request> waiting_;
   std::vector<bool> finished_;
+  std::vector<int64_t> passes_ended_;
   std::set<uint64_t> gone_;
   Marks marks_;
   std::map<LaneKey, int64_t> began_at_;  // The version at which each unfinished async step pulled.

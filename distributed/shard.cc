@@ -175,7 +175,7 @@ void Shard::update(std::span<const Request* const> pushes) {
     std::vector<int64_t>& versions = changed_at_.at(geo_parameter(value));
     for (const int64_t row : difference.ids()) versions[row] = version_;
   }
-  runner_->run();
+  limit_.run_update(size(), [this] { runner_->run(); });
 }
 
 std::unique_ptr<Snapshot> Shard::snapshot(const Names& names, SnapshotKind kind) {

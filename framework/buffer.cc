@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <new>
 
+#include "framework/allowance.h"
 #include "framework/error.h"
 
 namespace oarlock {
@@ -17,6 +18,7 @@ constexpr size_t kMappedSize = size_t{4} << 20;
 }  // namespace
 
 Buffer::Buffer(size_t size) : size_(size) {
+  charge_buffer(size);
   if (size < kMappedSize) {
     data_ = static_cast<std::byte*>(::operator new(std::max<size_t>(size, 1), kAlignment, std::nothrow));
   } else if (void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -28,6 +30,7 @@ Buffer::Buffer(size_t size) : size_(size) {
 }
 
 Buffer::~Buffer() {
+  refund_buffer(size_);
   if (size_ < kMappedSize) {
     ::operator delete(data_, kAlignment);
   } else {

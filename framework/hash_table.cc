@@ -5,6 +5,8 @@
 #include <chrono>
 #include <mutex>
 
+#include "framework/allowance.h"
+
 namespace oarlock {
 namespace {
 
@@ -128,6 +130,7 @@ bool HashTable::admit(int64_t id, int64_t shows) {
 }
 
 void HashTable::write(const TableUpdate& update) {
+  const ChargeBuffersTo nobody(nullptr);  // New rows belong to the model: `bytes` counts them.
   const auto lock = lock_for_change();
   const int64_t width = spec_.width;
   ++step_;

@@ -139,6 +139,7 @@ void bind_client(nb::module_& module) {
       .def("write", &write_whole, Unlocked())
       .def("positions", [](Client& client) { return to_dict(without_gil([&] { return client.positions(); })); })
       .def("cut_positions", [](Client& client) { return to_dict(client.cut_positions()); })
+      .def("report_passes", &Client::report_passes, Unlocked())
       .def("catch_up", &Client::catch_up, Unlocked())
       .def("finish", &Client::finish, Unlocked());
 }

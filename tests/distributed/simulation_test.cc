@@ -445,6 +445,18 @@ TEST(Cluster, MalformedMessagesAreRefusedAndChangeNothing) {
   }
   expect_refused(recorder->steps[0], [](Request& request) { request.header.mutable_pull()->set_tables(0, 99); });
   expect_refused(recorder->steps[1], [](Request& request) { request.header.mutable_push()->clear_distinct(); });
+  for (const float bad : {std::numeric_limits<float>::quiet_NaN(), -std::numeric_limits<float>::infinity()}) {
+    Request push = recorder->steps[1];
+    push.header.set_lane(9);
+    push.header.set_sequence(++sequence);
+    Bytes payload;
+    std::byte* bytes = payload.allocate(push.payload.size());
+    BytesReader(push.payload).read(bytes, push.payload.size());
+    std::memcpy(bytes + payload.size() - sizeof(bad), &bad, sizeof(bad));
+    wire::Reply reply;
+    cluster.servers[0]->handle(encode(push.header, payload), [&](const Bytes& answer) { decode(answer, reply); });
+    EXPECT_THAT(reply.error(), HasSubstr("trainer 0 sent NaN or infinity in weight@GRAD"));
+  }
   trainer.step(1);
   EXPECT_TRUE(trainer.save() == counted({2}));
 }

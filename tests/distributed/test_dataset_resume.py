@@ -14,7 +14,7 @@ PASSES = 2
 
 # Row n of the table `visits` counts the updates that sample n has taken part in.
 SCRIPT = """
-import hashlib, json, os, signal, sys, time
+import hashlib, json, os, pathlib, signal, sys, threading, time
 import numpy as np
 import oarlock
 from oarlock import fluid
@@ -63,6 +63,26 @@ def on_step(progress, _):
     if rank in options.get("signalled", [0]) and [dataset.passes, progress.steps] == options.get("signal_at"):
         manager.wait()
         os.kill(os.getpid(), options.get("signal", signal.SIGKILL))
+
+def signal_when_the_others_have_saved():
+    while not list(pathlib.Path(options["root"]).glob("checkpoint-*")) and options["steps"] < 1000:
+        time.sleep(0.05)
+    while not os.path.exists(options["root"] + ".held"):
+        time.sleep(0.05)
+    os.kill(os.getpid(), options["signal"])
+
+def hold(progress, _):
+    time.sleep(0.05)
+    if progress.steps == 20:
+        open(options["root"] + ".held", "w").close()
+        time.sleep(600)
+
+if "idle_first" in options:
+    dataset.set_filelist(options["files"] if rank == 1 else [])
+    if "signal" in options:
+        on_step = hold
+        if rank == 0:
+            threading.Thread(target=signal_when_the_others_have_saved, daemon=True).start()
 
 while dataset.passes < options["passes"]:
     exe.train_from_dataset(
@@ -152,6 +172,17 @@ def test_after_sigterm_the_other_trainers_stay_until_the_first_has_saved(cluster
     resumed = cluster(SCRIPT, options(mode=mode), native=True).wait()
     assert said(resumed.trainers[0], "restored") == "True"
     assert visits(resumed.trainers[0]) == [PASSES * weight] * SAMPLES
+
+
+@pytest.mark.parametrize(("number", "steps"), [(signal.SIGTERM, 1000), (signal.SIGKILL, 2)])
+def test_an_async_first_trainer_without_data_saves_for_the_others(cluster, options, number, steps):
+    stopped = cluster(SCRIPT, options(mode="async", idle_first=True, signal=number, steps=steps), native=True)
+    assert stopped.trainers[0].wait() == (-number if number == signal.SIGKILL else 128 + number)
+    for process in stopped.trainers + stopped.servers:
+        process.kill()
+    resumed = cluster(SCRIPT, options(mode="async", idle_first=True), native=True).wait()
+    assert said(resumed.trainers[0], "restored") == "True"
+    assert visits(resumed.trainers[0]) == [PASSES] * SAMPLES
 
 
 @pytest.mark.parametrize(

@@ -239,6 +239,22 @@ def test_a_startup_program_over_the_memory_limit_is_refused(cluster):
     assert_all_fail(job.trainers + job.servers, "the startup program needs 8 MiB to make fc_1.b_0")
 
 
+@pytest.mark.parametrize("shapes", [[[2**40]], [[2**19]] * 3], ids=["one", "together"])
+def test_an_optimizer_whose_temporaries_pass_the_memory_limit_is_refused(cluster, shapes):
+    script = source(f"""
+        class Wasteful(fluid.regularizer.L2Decay):
+            def __call__(self, parameter, *others):
+                zeros = [fluid.layers.fill_constant(shape, "float32", 0) for shape in {shapes}]
+                return super().__call__(parameter, *others) + fluid.layers.reduce_sum(fluid.layers.sums(zeros))
+
+        loss = network()[1]
+        fluid.default_main_program().global_block().var("fc_1.b_0").regularizer = Wasteful(0.1)
+        train(distribute(loss), range(2))
+    """)
+    job = cluster(script, servers=1, trainers=1, native=True, env={"OARLOCK_SERVER_MEMORY_MB": 4})
+    assert_all_fail(job.trainers + job.servers, "temporary results do not fit beside the model in server 0's memory")
+
+
 @pytest.mark.parametrize(
     ("arguments", "env", "message"),
     [

@@ -5,6 +5,7 @@ import json
 import random
 import signal
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -295,7 +296,7 @@ exe.train_from_dataset(fleet.main_program, dataset)
 
 class Handler(fluid.executor.FetchHandler):
     def handler(self, values):
-        print("table", values[0].sum())
+        print(f"table {{values[0].sum()}}\\n", end="")  # In one piece: the steps report from another thread.
 
 for _ in range(2):
     exe.infer_from_dataset(fleet.main_program, dataset, None, 2, False, [total], ["total"], 1, Handler(["w"], 0))
@@ -303,3 +304,12 @@ fleet.stop_worker()
 """
     lines = cluster(script, trainers=1, native=True).wait().trainers[0].output.splitlines()
     assert set(lines) == {"table -6.0", "step 1  total: [-6.]"}
+
+
+def test_a_report_is_written_in_one_piece(tmp_path, monkeypatch):
+    """Otherwise what another thread prints can land inside it."""
+    pieces = []
+    monkeypatch.setattr(sys, "stdout", SimpleNamespace(write=pieces.append, flush=lambda: None))
+    dataset = counting_dataset(numbered_files(tmp_path, [1]))
+    fluid.Executor().train_from_dataset(dataset=dataset, fetch_list=["n"], print_period=1)
+    assert list(filter(None, pieces)) == ["step 1  n: [0]\n"]

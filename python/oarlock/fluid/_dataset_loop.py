@@ -23,6 +23,9 @@ from oarlock.fluid.executor import _fetch_names
 _ALL_STEPS = 2**63 - 1
 # Trainers in lockstep must stop at the same step, so this often they ask one another whether to.
 _STEPS_BETWEEN_ROLL_CALLS = 50
+_WATCH_PERIOD_SECONDS = 0.02
+# Trainers that send no update for this long may be waiting for the first one.
+_WATCH_PATIENCE_SECONDS = 60
 
 
 class Progress(NamedTuple):
@@ -36,9 +39,8 @@ class Progress(NamedTuple):
 def _printer(labels: Sequence[str]) -> Callable[[Progress, list[np.ndarray]], None]:
     def show(progress: Progress, values: list[np.ndarray]) -> None:
         texts = (np.array2string(value.ravel(), threshold=20, max_line_width=1000) for value in values)
-        print(
-            f"step {progress.steps}", *(f"{label}: {text}" for label, text in zip(labels, texts)), sep="  ", flush=True
-        )
+        parts = [f"step {progress.steps}", *(f"{label}: {text}" for label, text in zip(labels, texts))]
+        print("  ".join(parts) + "\n", end="", flush=True)  # In one piece: other threads print too.
 
     return show
 
@@ -131,6 +133,26 @@ def _train_and_save(loop: Any, client: Any, period: int, save: Callable[[], None
             until_save = period
 
 
+def _save_for_the_others(
+    client: Any, passes: int, period: int, save: Callable[[], None], termination: _Termination
+) -> bool:
+    """Out of lockstep only trainer 0 saves, so it stays until all are out of data. Returns whether it stopped."""
+    saved = seen = updates = client.report_passes(passes)
+    patience_ends = time.monotonic() + _WATCH_PATIENCE_SECONDS
+    while updates is not None and not termination.requested and time.monotonic() < patience_ends:
+        if updates - saved >= period:
+            save()
+            saved = updates
+        if updates != seen:
+            seen, patience_ends = updates, time.monotonic() + _WATCH_PATIENCE_SECONDS
+        time.sleep(_WATCH_PERIOD_SECONDS)
+        updates = client.report_passes(passes)
+    if not termination.requested:
+        return False
+    save()
+    return True
+
+
 def run(
     executor: Any,
     program: Any,
@@ -200,17 +222,25 @@ def run(
             report=on_step,
             poll=poll,
         )
+
+        def save() -> None:
+            checkpoint._save_position(executor, program, dataset, scope)
+
+        stopped = False
         if checkpoint is None:
             loop.run(_ALL_STEPS)
         else:
-            stopped = _train_and_save(
-                loop, client, period, lambda: checkpoint._save_position(executor, program, dataset, scope), termination
-            )
+            stopped = _train_and_save(loop, client, period, save, termination)
+        if train and client is not None and not stopped:
+            client.end_pass()
+            if not in_lockstep and checkpoint is not None and client.rank == 0:
+                stopped = _save_for_the_others(client, dataset.passes + 1, period, save, termination)
+            elif not in_lockstep:
+                client.report_passes(dataset.passes + 1)
+        if checkpoint is not None:
             checkpoint.wait()
             if stopped and client is not None:
                 _stay_for_the_save(client)
-        if train and client is not None and not termination.requested:
-            client.end_pass()
 
     if debug:
         steps, samples, waited = loop.progress()

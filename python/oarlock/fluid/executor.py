@@ -61,7 +61,7 @@ class FetchHandler:
         self.return_np = return_np
 
     def handler(self, res_dict: Any) -> None:
-        print(res_dict, flush=True)
+        print(f"{res_dict}\n", end="", flush=True)  # In one piece: the training threads print too.
 
 
 def _fetch_names(fetch_list: Any) -> list[str]:
