@@ -29,6 +29,8 @@ struct Context {
   int replica = 0;                // The Hogwild thread or data-parallel replica.
   uint64_t scope_seed = 0;
   int64_t draw = 0;
+  int64_t round = 0;    // Of the block that holds the op, counted in the order of the forward pass.
+  int64_t rounds = 0;   // How many there are: kUnknown in a while loop.
   uint64_t op_key = 0;  // The hash of the first output's name.
   // Spare variables of this op on this thread. They keep their contents between steps.
   std::array<Variable, 3> scratch;

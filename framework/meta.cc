@@ -120,6 +120,8 @@ Meta Meta::with_kind(VarKind other) const { return {dtype, shape, lod_level, lod
 
 std::string to_string(const Meta& meta) {
   std::string text = to_string(meta.dtype) + to_string(meta.shape);
+  if (meta.kind == VarKind::kNothing) return "no value";
+  if (meta.kind == VarKind::kArray) return "an array of " + text;
   if (meta.kind == VarKind::kRows) return "sparse rows of " + text;
   if (meta.kind == VarKind::kResource) return "a table of " + text;
   if (meta.lod) return fmt::format("{} in {} sequences", text, meta.sequences());

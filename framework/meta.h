@@ -105,10 +105,14 @@ void check_lod(const LodLevels& levels, int64_t rows);
 
 // The values are Fluid's codes. Others occur in Fluid's programs, and are carried along unchanged.
 enum class VarKind : int {
+  kNothing = -1,  // Only while a program runs: what a branch that was not taken leaves, or a gradient of zeros.
   kTensor = 7,
   kRows = 8,  // Some rows of a tall matrix, by id: a sparse gradient. Ids may repeat.
   kFeedList = 9,
   kFetchList = 10,
+  kRounds = 11,     // What each run of a sub-block leaves for its gradient.
+  kRankTable = 12,  // Sequences in order of length.
+  kArray = 13,      // A list of values. The type and shape are those of an item.
   kReader = 15,
   kResource = 17,  // An object, such as a hash table.
 };

@@ -21,7 +21,9 @@ struct OpTraits {
   // Row i of its outputs depends only on row i of its inputs and on one-element inputs, so each server may run it on
   // its own slice.
   bool rowwise = false;
-  bool remote = false;  // It talks to servers.
+  bool remote = false;         // It talks to servers.
+  bool amends = false;         // Its outputs keep whatever it does not write, so it depends on what they held.
+  bool takes_nothing = false;  // An input may have no value.
 };
 
 struct OpDefinition {

@@ -1,6 +1,10 @@
 #include "framework/variable.h"
 
+#include <utility>
+
 namespace oarlock {
+
+void Variable::clear() { whole_.kind = kind_ = VarKind::kNothing; }
 
 void Variable::reset_rows(const Meta& whole, int64_t count) {
   require(whole.rank() > 0, "sparse rows need a shape with at least one axis");
@@ -24,6 +28,26 @@ std::span<int64_t> Variable::mutable_ids() {
   return {ids_.mutable_data<int64_t>(), count};
 }
 
+void Variable::reset_array(const Meta& item) {
+  whole_ = {item.dtype, item.shape, item.lod_level, nullptr, VarKind::kArray};
+  length_ = 0;
+  kind_ = VarKind::kArray;
+}
+
+std::span<const Variable> Variable::items() const {
+  require(kind_ == VarKind::kArray, "an array is needed, but this is {}", meta());
+  return {items_.data(), length_};
+}
+
+std::span<Variable> Variable::items() { return {items_.data(), std::as_const(*this).items().size()}; }
+
+Variable& Variable::reach_item(size_t index) {
+  if (index < items().size()) return items_[index];
+  if (index >= items_.size()) items_.resize(index + 1);
+  while (length_ <= index) items_[length_++].clear();
+  return items_[index];
+}
+
 void Variable::set_resource(std::shared_ptr<Resource> resource, const Meta& meta) {
   whole_ = meta.with_kind(VarKind::kResource);
   resource_ = std::move(resource);
@@ -32,7 +56,13 @@ void Variable::set_resource(std::shared_ptr<Resource> resource, const Meta& meta
 }
 
 void Variable::copy_from(const Variable& other) {
-  if (other.kind_ == VarKind::kResource) {
+  if (this == &other) return;
+  if (other.kind_ == VarKind::kNothing) {
+    clear();
+  } else if (other.kind_ == VarKind::kArray) {
+    reset_array(other.whole_);
+    for (size_t i = 0; i < other.length_; ++i) reach_item(i).copy_from(other.items_[i]);
+  } else if (other.kind_ == VarKind::kResource) {
     set_resource(other.resource_, other.whole_);
   } else if (other.kind_ == VarKind::kRows) {
     tensor_.copy_from(other.tensor_);
