@@ -7,6 +7,7 @@
 
 #include "framework/allowance.h"
 #include "framework/error.h"
+#include "framework/gpu_memory.h"
 
 namespace oarlock {
 namespace {
@@ -17,7 +18,11 @@ constexpr size_t kMappedSize = size_t{4} << 20;
 
 }  // namespace
 
-Buffer::Buffer(size_t size) : size_(size) {
+Buffer::Buffer(size_t size, GpuMemory* gpu) : size_(size), gpu_(gpu) {
+  if (gpu != nullptr) {
+    data_ = gpu->allocate(size);
+    return;
+  }
   charge_buffer(size);
   if (size < kMappedSize) {
     data_ = static_cast<std::byte*>(::operator new(std::max<size_t>(size, 1), kAlignment, std::nothrow));
@@ -30,6 +35,10 @@ Buffer::Buffer(size_t size) : size_(size) {
 }
 
 Buffer::~Buffer() {
+  if (gpu_ != nullptr) {
+    gpu_->release(data_, size_);
+    return;
+  }
   refund_buffer(size_);
   if (size_ < kMappedSize) {
     ::operator delete(data_, kAlignment);

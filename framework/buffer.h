@@ -10,6 +10,8 @@
 
 namespace oarlock {
 
+class GpuMemory;
+
 // Told before bytes of a buffer change, so that a snapshot can set the old ones aside. Hogwild threads call it
 // at the same time, and it may make them wait.
 class WriteWatcher {
@@ -22,13 +24,15 @@ class WriteWatcher {
 // Uninitialised bytes, aligned for any vector instruction. Large ones are mapped, on huge pages if the system has them.
 class Buffer {
  public:
-  explicit Buffer(size_t size);  // Throws Error if the memory cannot be had.
+  // On the host, unless a GPU is given. Throws Error if the memory cannot be had.
+  explicit Buffer(size_t size, GpuMemory* gpu = nullptr);
   ~Buffer();
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
+  GpuMemory* gpu() const { return gpu_; }
 
   // Set it only between steps. It stays until it is replaced, so one that is done must make itself cheap.
   void set_watcher(std::shared_ptr<WriteWatcher> watcher) { watcher_ = std::move(watcher); }
@@ -38,6 +42,7 @@ class Buffer {
  private:
   std::byte* data_ = nullptr;
   size_t size_;
+  GpuMemory* gpu_;
   std::shared_ptr<WriteWatcher> watcher_;
   NonzeroRows nonzero_rows_;
 };

@@ -1,5 +1,5 @@
-// The device seam: the few primitives that kernels are written over, here for the CPU. Another device is another class
-// with these methods. How work is cut follows from sizes alone, so results never depend on the number of threads.
+// The device seam: the few primitives that kernels are written over, here for the CPU. gpu/gpu.h has the same
+// methods. How work is cut follows from sizes alone, so results never depend on the number of threads.
 #pragma once
 
 #include <algorithm>
@@ -29,6 +29,9 @@ struct Matrix {
 
 class Cpu {
  public:
+  // For the few kernels that cut their work differently for a GPU's many slow threads.
+  static constexpr bool kIsGpu = false;
+
   explicit Cpu(int threads = 1) : threads_(threads) {}
 
   // body(i) for each i, in any order. `cost` is roughly how many elements one call touches.

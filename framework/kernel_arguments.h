@@ -12,6 +12,7 @@
 namespace oarlock {
 
 class Cpu;
+class Gpu;
 class TableClient;
 
 // One schema entry of one op, resolved.
@@ -49,13 +50,14 @@ struct Call {
   Cpu* cpu = nullptr;
   Context* context = nullptr;
   Results* results = nullptr;
+  Gpu* gpu = nullptr;
 };
 
 // A dense tensor's elements. `(i, j)` sees it as [dim(0), everything else].
 template <class T>
 class View {
  public:
-  explicit operator bool() const { return meta_ != nullptr; }
+  HOST_DEVICE explicit operator bool() const { return meta_ != nullptr; }
   HOST_DEVICE T* data() const { return data_; }
   HOST_DEVICE int64_t size() const { return size_; }
   HOST_DEVICE int64_t rows() const { return rows_; }

@@ -31,6 +31,9 @@
 //
 // T is the type of the first input declared T, or else of the first output. `grad` is optional, and so are
 // `static constexpr OpTraits traits` and `static void fuse(Graph&)` (see graph.h).
+//
+// A GPU's back end compiles the same file again, with OARLOCK_GPU defined, and takes only the kernels of the ops that
+// are not marked `host`. docs/gpu.md has the rules that they keep.
 #pragma once
 
 #include <array>
@@ -41,13 +44,16 @@
 #include "framework/gradient.h"
 #include "framework/kernel_arguments.h"
 #include "framework/op_registry.h"
+#ifdef OARLOCK_GPU
+#include "framework/gpu/gpu.h"
+#endif
 
 namespace oarlock {
 namespace op_detail {
 
 template <class A>
-inline constexpr bool kTakesEntry =
-    !std::is_same_v<A, Context&> && !std::is_same_v<A, Cpu&> && !std::is_same_v<A, Results&>;
+inline constexpr bool kTakesEntry = !std::is_same_v<A, Context&> && !std::is_same_v<A, Cpu&> &&
+                                    !std::is_same_v<A, Gpu&> && !std::is_same_v<A, Results&>;
 
 // For each parameter, the schema entry that it takes.
 template <class... As>
@@ -65,6 +71,8 @@ A read(const Call& call, size_t position) {
     return *call.context;
   else if constexpr (std::is_same_v<A, Cpu&>)
     return *call.cpu;
+  else if constexpr (std::is_same_v<A, Gpu&>)
+    return *call.gpu;
   else if constexpr (std::is_same_v<A, Results&>)
     return *call.results;
   else {
@@ -109,20 +117,33 @@ void infer(const Call& call, std::vector<Meta>& outputs) {
   }
 }
 
-template <class Op, class T>
+template <class Op, class Device, class T>
 void run(const Call& call) {
-  invoke(&Op::template run<Cpu, T>, call);
+  invoke(&Op::template run<Device, T>, call);
+}
+
+template <class Op>
+constexpr OpTraits traits_of() {
+  if constexpr (requires { Op::traits; })
+    return Op::traits;
+  else
+    return {};
 }
 
 template <class Op, class... Ts>
 bool register_op() {
   OpDefinition definition;
   definition.schema = parse_schema(Op::schema);
+  definition.traits = traits_of<Op>();
+#ifdef OARLOCK_GPU
+  if constexpr (!traits_of<Op>().host) definition.kernels = {{dtype_of<Ts>(), &run<Op, Gpu, Ts>}...};
+#else
   definition.infer = &infer<Op>;
   if constexpr (requires { &Op::grad; }) definition.grad = &Op::grad;
   if constexpr (requires { &Op::fuse; }) definition.fuse = &Op::fuse;
-  if constexpr (requires { Op::traits; }) definition.traits = Op::traits;
-  definition.kernels = {{dtype_of<Ts>(), &run<Op, Ts>}...};
+  if constexpr (requires { Op::layer; }) definition.layer = Op::layer;
+  definition.kernels = {{dtype_of<Ts>(), &run<Op, Cpu, Ts>}...};
+#endif
   add_op(std::move(definition));
   return true;
 }

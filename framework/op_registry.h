@@ -14,7 +14,7 @@ class Graph;
 struct Call;
 
 struct OpTraits {
-  bool host = false;       // The kernel reads or writes elements directly, not through the device's primitives.
+  bool host = false;       // It runs on the CPU even in a GPU's plan, so its kernel may touch elements directly.
   bool effects = false;    // It acts beyond its outputs, so a plan never drops it.
   bool exclusive = false;  // Hogwild threads and replicas take turns at it.
   bool random = false;     // It calls Context::random.
@@ -31,6 +31,7 @@ struct OpDefinition {
 
   Schema schema;
   OpTraits traits;
+  std::string_view layer;  // The Python layer that is generated for it, if any. See fluid/layers/_plain.py.
   void (*infer)(const Call&, std::vector<Meta>& outputs) = nullptr;
   void (*grad)(Gradient&) = nullptr;
   void (*fuse)(Graph&) = nullptr;  // Puts this op in place of the groups of ops that it is faster than.

@@ -1,6 +1,10 @@
 // A dense, row-major array that owns its elements.
+//
+// It may have a second copy of them on a GPU, and knows which is newer. Whoever asks for the elements gets the host's,
+// brought up to date. Only a GPU's kernels see the other copy, through tensors that are on loan: see gpu_loan.h.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 
@@ -17,7 +21,7 @@ class Tensor {
   Tensor& operator=(Tensor&&) = default;
 
   // False until the first reset.
-  bool initialized() const { return buffer_ != nullptr; }
+  bool initialized() const { return buffer_ != nullptr || gpu_copy_ != nullptr; }
   const Meta& meta() const { return meta_; }
   DType dtype() const { return meta_.dtype; }
   const Shape& shape() const { return meta_.shape; }
@@ -25,13 +29,22 @@ class Tensor {
   int64_t count() const { return count_; }
   size_t byte_size() const { return static_cast<size_t>(count_) * size_of(meta_.dtype); }
 
-  // Takes a new type, shape and offsets. The memory and its bytes are kept if they are enough.
+  // Takes a new type, shape and offsets. The host's memory and its bytes are kept if they are enough.
   void reset(const Meta& meta);
   void reset(DType dtype, const Shape& shape) { reset(Meta{dtype, shape, 0, nullptr, VarKind::kTensor}); }
-  void set_lod(Lod lod);  // Not checked here: see check_lod.
-  void copy_from(const Tensor& other);
+  void set_lod(Lod lod);                // Not checked here: see check_lod.
+  void copy_from(const Tensor& other);  // Within a GPU, if only that has the elements.
 
-  std::span<const std::byte> bytes() const { return {buffer_ ? buffer_->data() : nullptr, byte_size()}; }
+  bool is_newer_on_gpu() const { return std::atomic_ref(newest_).load(std::memory_order_acquire) == Newest::kGpu; }
+  // Says that all elements are about to be written, so the old ones need not come back from a GPU.
+  void discard_elements() {
+    if (is_newer_on_gpu()) [[unlikely]] {
+      make_room_on_host();
+      set_newest(Newest::kHost);
+    }
+  }
+
+  std::span<const std::byte> bytes() const { return {buffer() ? buffer_->data() : nullptr, byte_size()}; }
   template <class T>
   const T* data() const {
     require_dtype(dtype_of<T>());
@@ -54,9 +67,21 @@ class Tensor {
   }
 
   // Shared so that a snapshot can outlive the tensor.
-  const std::shared_ptr<Buffer>& buffer() const { return buffer_; }
+  const std::shared_ptr<Buffer>& buffer() const {
+    if (is_newer_on_gpu()) [[unlikely]] {
+      download();
+    }
+    return buffer_;
+  }
 
  private:
+  friend class GpuLoan;
+  enum class Newest : int { kHost, kBoth, kGpu };
+
+  void set_newest(Newest newest) const;
+  void make_room_on_host() const;
+  void download() const;
+  void take_meta(const Meta& meta, int64_t count);
   void require_dtype(DType wanted) const {
     require(meta_.dtype == wanted, "a tensor holds {} where {} is needed", meta_.dtype, wanted);
   }
@@ -64,7 +89,10 @@ class Tensor {
 
   Meta meta_{DType::kFloat32, {0}, 0, nullptr, VarKind::kTensor};
   int64_t count_ = 0;
-  std::shared_ptr<Buffer> buffer_;
+  mutable std::shared_ptr<Buffer> buffer_;
+  std::shared_ptr<Buffer> gpu_copy_;
+  mutable Newest newest_ = Newest::kHost;
+  GpuMemory* lent_to_ = nullptr;  // Only in a tensor on loan, whose `buffer_` lies there.
 };
 
 }  // namespace oarlock

@@ -55,6 +55,8 @@ class Variable {
   void copy_from(const Variable& other);
 
  private:
+  friend class GpuLoan;
+
   VarKind kind_ = VarKind::kTensor;
   bool distinct_ = false;
   Tensor tensor_;

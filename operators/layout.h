@@ -41,13 +41,18 @@ template <class Device, class Visit>
 void for_each_strided(Device& device, const Strided& view, const Visit& visit) {
   const int64_t columns = view.columns();
   const int64_t step = view.column_step();
-  device.map(
-      view.rows(),
-      [=] HOST_DEVICE(int64_t i) {
-        const int64_t start = view.row_start(i);
-        for (int64_t j = 0; j < columns; ++j) visit(i * columns + j, start + j * step);
-      },
-      columns);
+  if constexpr (Device::kIsGpu) {
+    device.map_2d(view.rows(), columns,
+                  [=] HOST_DEVICE(int64_t i, int64_t j) { visit(i * columns + j, view.row_start(i) + j * step); });
+  } else {
+    device.map(
+        view.rows(),
+        [=](int64_t i) {
+          const int64_t start = view.row_start(i);
+          for (int64_t j = 0; j < columns; ++j) visit(i * columns + j, start + j * step);
+        },
+        columns);
+  }
 }
 
 template <class Device, class T>
