@@ -25,10 +25,20 @@ def ints(values, dtype="int64"):
 
 @dataclass
 class Sequences:
-    """Rows with one level of LoD. The reference gets `lengths` as well."""
+    """Rows with one level of LoD. The reference gets a Ragged, and `lengths`. It may return Sequences too."""
 
     values: object
     lengths: list
+
+
+class Ragged(np.ndarray):
+    """The array of a Sequences input."""
+
+    lengths: list
+
+    def pieces(self):
+        ends = np.cumsum(self.lengths, dtype=int)
+        return [np.asarray(self)[end - length : end] for end, length in zip(ends, self.lengths)]
 
 
 @dataclass
@@ -53,3 +63,4 @@ class Op:
     outputs: tuple = ("Out",)  # An input's name stands for its update in place; `Out*3` for a list of three.
     gradients: tuple | None = None  # The inputs that get one. By default, all of floating point.
     constant_outputs: tuple = ()  # Of floating point, but no gradient flows back from them.
+    working_outputs: tuple = ()  # Only the op's own gradient reads them, so the reference leaves them out.

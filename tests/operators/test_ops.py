@@ -8,7 +8,7 @@ import pytest
 
 from oarlock import _core, fluid
 from oarlock.errors import Error
-from operators.rows import Floats, Sequences, Sparse
+from operators.rows import Floats, Ragged, Sequences, Sparse
 
 HERE = Path(__file__).parent
 OPS = [
@@ -57,6 +57,7 @@ class Trial:
             if not updated:
                 outputs[slot] = [self.block.create_var() for _ in range(int(count or 1))]
             self.results += [(slot, variable) for variable in (inputs if updated else outputs)[slot]]
+        outputs.update({slot: self.block.create_var() for slot in op.working_outputs})
         self.block.append_op(type=op.type, inputs=inputs, outputs=outputs, attrs=attrs)
 
     def declare(self, slot, spec):
@@ -72,7 +73,11 @@ class Trial:
         self.feed[name], self.slots[name] = value, slot
         shape = (-1, *value.shape[1:]) if self.open_batch and not slot.startswith("Stat") else value.shape
         variable = self.block.create_var(name=name, shape=shape, dtype=value.dtype, lod_level=int(name in self.lengths))
-        return variable, value.copy()
+        given = value.copy()
+        if name in self.lengths:
+            given = given.view(Ragged)
+            given.lengths = self.lengths[name]
+        return variable, given
 
     def declare_sparse(self, spec):
         ids, _ = self.declare("", np.array(spec.ids, "int64").reshape(-1, 1))
@@ -89,6 +94,7 @@ class Trial:
         for name, lengths in self.lengths.items():
             feed[name] = fluid.create_lod_tensor(feed[name], [lengths], fluid.CPUPlace())
         fetched = fluid.Executor(fluid.CPUPlace()).run(feed=feed, fetch_list=variables, return_numpy=False)
+        self.fetched_lengths = [each.recursive_sequence_lengths() for each in fetched]
         return [np.array(each) for each in fetched]
 
 
@@ -100,7 +106,9 @@ def densified(variable):
 
 def expected_of(op, trial):
     expected = op.reference(**trial.given)
-    return [np.asarray(each) for each in (expected if len(trial.results) > 1 else [expected])]
+    results = list(expected) if len(trial.results) > 1 else [expected]
+    trial.expected_lengths = {i: [list(each.lengths)] for i, each in enumerate(results) if isinstance(each, Sequences)}
+    return [np.asarray(each.values if isinstance(each, Sequences) else each) for each in results]
 
 
 def test_every_registered_op_is_tested():
@@ -125,6 +133,7 @@ def test_values(op, case, dtype):
             np.testing.assert_allclose(actual, expected, rtol=3e-5, atol=3e-6)
         else:
             np.testing.assert_array_equal(actual, expected)
+    assert {i: trial.fetched_lengths[i] for i in trial.expected_lengths} == trial.expected_lengths
 
 
 @pytest.mark.parametrize(("op", "case"), CASES)
