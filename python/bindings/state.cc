@@ -2,6 +2,7 @@
 #include "python/bindings/state.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,6 +10,7 @@
 #include <cstdlib>
 
 #include "framework/hash_table.h"
+#include "io/packed_snapshot.h"
 #include "io/scope_state.h"
 #include "io/variable_file.h"
 
@@ -58,6 +60,11 @@ std::span<const std::byte> OpenSnapshot::next(size_t entry) {
   return get().next(entry);
 }
 
+void OpenSnapshot::pack(const std::string& packing, const std::map<std::string, std::string>& new_names) {
+  get();
+  snapshot_ = pack_tables(std::move(snapshot_), row_packing(packing), new_names);
+}
+
 void bind_state(nb::module_& module) {
   nb::enum_<SnapshotKind>(module, "SnapshotKind")
       .value("WHOLE", SnapshotKind::kWhole)
@@ -77,6 +84,7 @@ void bind_state(nb::module_& module) {
   nb::class_<OpenSnapshot>(module, "Snapshot")
       .def("entries", &OpenSnapshot::entries, nb::rv_policy::copy)
       .def("next", &next_bytes)
+      .def("pack", &OpenSnapshot::pack)
       .def("mark_saved", &OpenSnapshot::mark_saved, Unlocked())
       .def("close", &OpenSnapshot::close, Unlocked());
   nb::class_<StateHolder>(module, "StateHolder")
@@ -97,6 +105,8 @@ void bind_state(nb::module_& module) {
       "table_difference",
       [](const Variable& left, const Variable& right) { return HashTable::in(left).difference(HashTable::in(right)); },
       Unlocked());
+  module.def("packed_width",
+             [](const std::string& packing, int64_t width) { return packed_width(row_packing(packing), width); });
   module.def("fail_at_exit", &fail_at_exit);
 }
 

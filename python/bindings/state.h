@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 
 #include "framework/state.h"
 #include "python/bindings/module.h"
@@ -20,6 +21,7 @@ class OpenSnapshot : public Snapshot {
   void mark_saved() override { get().mark_saved(); }
 
   SnapshotKind kind() const { return kind_; }
+  void pack(const std::string& packing, const std::map<std::string, std::string>& new_names);
   void close() { snapshot_.reset(); }
 
  private:

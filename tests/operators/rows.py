@@ -64,3 +64,4 @@ class Op:
     gradients: tuple | None = None  # The inputs that get one. By default, all of floating point.
     constant_outputs: tuple = ()  # Of floating point, but no gradient flows back from them.
     working_outputs: tuple = ()  # Only the op's own gradient reads them, so the reference leaves them out.
+    dtypes: tuple = ("float32", "float64")  # That its floating-point inputs may have.

@@ -122,6 +122,10 @@ def test_every_registered_op_is_tested():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("op", "case"), CASES)
 def test_values(op, case, dtype):
+    if dtype not in op.dtypes:
+        with pytest.raises(Error, match=f"does not work on {dtype}"):
+            Trial(op, case, dtype)
+        return
     trial = Trial(op, case, dtype)
     variables = [densified(variable) for _, variable in trial.results]
     for variable, actual, expected in zip(variables, trial.run(variables), expected_of(op, trial), strict=True):

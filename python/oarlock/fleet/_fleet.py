@@ -158,11 +158,19 @@ class Fleet:
         target_vars: Any,
         main_program: Any = None,
         export_for_deployment: bool = True,
+        *,
+        row_dtype: Any = "float32",
     ) -> None:
         """Exports a model that needs no servers."""
         program = self._program("save_inference_model", main_program)
         fluid.io.save_inference_model(
-            dirname, feeded_var_names, target_vars, executor, program, export_for_deployment=export_for_deployment
+            dirname,
+            feeded_var_names,
+            target_vars,
+            executor,
+            program,
+            export_for_deployment=export_for_deployment,
+            row_dtype=row_dtype,
         )
 
     def shrink(

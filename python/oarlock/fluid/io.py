@@ -19,6 +19,7 @@ from oarlock.errors import Error, IoError
 from oarlock.fluid._dtypes import VarType
 from oarlock.fluid._storage import inference, loading, pickles, variables
 from oarlock.fluid._storage.loading import Catalog, Load, LoadReport
+from oarlock.fluid._storage.packing import pack_tables
 from oarlock.fluid._storage.places import PathLike, Place, as_text, warn
 from oarlock.fluid._storage.saving import save_folder
 from oarlock.fluid._storage.variables import is_persistable, program_or_default
@@ -211,10 +212,14 @@ def save_inference_model(
     params_filename: str | None = None,
     export_for_deployment: bool = True,
     program_only: bool = False,
+    *,
+    row_dtype: Any = "float32",
+    _other_files: Mapping[str, bytes] | None = None,
 ) -> list[str]:
     """Saves the part of the program that computes the targets, with its weights, and returns the fetched names.
 
-    With `export_for_deployment=False` the whole program is saved too, as `__model__.main_program`.
+    With `export_for_deployment=False` the whole program is saved too, as `__model__.main_program`. A `row_dtype` of
+    float16 or int8 makes the embedding tables smaller, on disk and in memory; only Oarlock runs such a model.
     """
     feeds = [feeded_var_names] if isinstance(feeded_var_names, str) else list(feeded_var_names)
     targets = [target_vars] if isinstance(target_vars, Variable) else list(target_vars)
@@ -225,12 +230,13 @@ def save_inference_model(
     place, program = _folder(executor, dirname), program_or_default(main_program)
     model, fetches = inference.export(program, feeds, targets)
     model_file = _base_name(model_filename) or "__model__"
-    files = {model_file: model.desc.serialize_to_string()}
+    chosen = [] if program_only else variables.select(model.clone(), None)
+    packing = pack_tables(model, row_dtype)
+    files = {**(_other_files or {}), model_file: model.desc.serialize_to_string()}
     if not export_for_deployment:
         files[model_file + ".main_program"] = program.desc.serialize_to_string()
-    chosen = [] if program_only else variables.select(model, None)
     combined = None if program_only else _base_name(params_filename)
-    save_folder(place, program, global_scope(), chosen, combined, weights_only=True, other_files=files)
+    save_folder(place, program, global_scope(), chosen, combined, weights_only=True, other_files=files, packing=packing)
     return fetches
 
 

@@ -11,6 +11,7 @@ from oarlock.errors import Error
 from oarlock.fluid._dtypes import VarType
 from oarlock.fluid._storage import variables
 from oarlock.fluid._storage.fingerprints import fingerprints
+from oarlock.fluid._storage.packing import Packing
 from oarlock.fluid._storage.places import Place, write_file
 from oarlock.fluid.framework import Program, Variable
 
@@ -51,11 +52,19 @@ def save_folder(
     filename: str | None,
     weights_only: bool = False,
     other_files: Mapping[str, bytes] | None = None,
+    packing: Packing | None = None,
 ) -> None:
+    new_names = packing.new_names if packing else {}
+
+    def name_of(variable: Variable) -> str:
+        return new_names.get(variable.name, variable.name)
+
+    if new_names:
+        chosen = sorted(chosen, key=name_of)
     chosen = sorted(chosen, key=lambda each: each.type == variables.HASH_TABLE)
     if filename is not None and (rows := [each.name for each in chosen if each.type == VarType.SELECTED_ROWS]):
         raise Error(f"'{rows[0]}' holds sparse rows, which a combined file cannot; save it without a filename")
-    files = [each.name if filename is None or each.type == variables.HASH_TABLE else filename for each in chosen]
+    files = [name_of(each) if filename is None or each.type == variables.HASH_TABLE else filename for each in chosen]
 
     def fill(staging: Any) -> None:
         cut.write(staging, files)
@@ -65,7 +74,9 @@ def save_folder(
             write_file(staging, filename, b"")
 
     # A table's optimizer state lies in its own file, and saving weights must not take it from a save that is there.
-    whole = not weights_only or _holds_table_state(place, chosen)
+    whole = not weights_only or _holds_table_state(place, [each for each in chosen if each.name not in new_names])
     kind = _core.SnapshotKind.WHOLE if whole else _core.SnapshotKind.WEIGHTS
     with contextlib.closing(Cut(program, scope, chosen, kind)) as cut:
+        if packing:
+            cut.snapshot.pack(*packing)
         place.commit(fill)
