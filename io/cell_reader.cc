@@ -31,6 +31,14 @@ double logarithm(double x) {
 
 }  // namespace
 
+Rule rule_named(std::string_view name) {
+  constexpr std::array<std::string_view, 8> kNames = {"ignore",     "number", "bucket", "category",
+                                                      "categories", "id",     "label",  "weight"};
+  const auto* found = std::ranges::find(kNames, name);
+  require(found != kNames.end(), "{} is no rule for a column", excerpt(name));
+  return static_cast<Rule>(found - kNames.begin());
+}
+
 CellReader::CellReader(Column column, size_t index, const Slot& slot, Spelling spelling)
     : column_(std::move(column)),
       index_(index),

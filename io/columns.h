@@ -10,6 +10,7 @@
 namespace oarlock::data {
 
 enum class Rule { kIgnore, kNumber, kBucket, kCategory, kCategories, kId, kLabel, kWeight };
+Rule rule_named(std::string_view name);  // As Python spells it. Throws if there is none.
 
 struct Column {
   std::string name;

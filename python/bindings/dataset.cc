@@ -73,12 +73,10 @@ T field(nb::handle object, const char* name) {
 
 // From a list of oarlock.data.Column, which has checked its fields.
 std::vector<Column> columns_of(nb::handle format) {
-  const Names rules = {"ignore", "number", "bucket", "category", "categories", "id", "label", "weight"};
   std::vector<Column> columns;
   for (const nb::handle column : format.attr("columns")) {
-    const auto rule = std::find(rules.begin(), rules.end(), field<std::string>(column, "rule")) - rules.begin();
-    columns.push_back({field<std::string>(column, "name"), static_cast<Rule>(rule), field<std::string>(column, "slot"),
-                       field<double>(column, "missing"), field<bool>(column, "log"),
+    columns.push_back({field<std::string>(column, "name"), rule_named(field<std::string>(column, "rule")),
+                       field<std::string>(column, "slot"), field<double>(column, "missing"), field<bool>(column, "log"),
                        field<Floats>(column, "boundaries"), field<std::string>(column, "salt"),
                        field<uint64_t>(column, "size"), field<int64_t>(column, "offset"),
                        field<bool>(column, "ignore_case"), field<char>(column, "separator")});

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -56,6 +57,21 @@ def declare(settings: Settings) -> tuple[list[fluid.Variable], models.Features]:
     lists = [slot for slot in feeds if slot.startswith("list") and not slot.endswith("_weights")]
     bags = [models.Bag(feeds[slot], feeds.get(f"{slot}_weights")) for slot in lists]
     return list(feeds.values()), models.Features(settings.table_rows, feeds.get("ids"), numbers, bags)
+
+
+def column_rules(settings: Settings) -> bytes:
+    """What lets a predictor take raw values. inference/raw_columns.cc reads it."""
+    columns = [
+        dataclasses.replace(column, name=column.name or str(settings.columns.index(field) + 1), salt=_salt(column))
+        for field, column in _rules(settings)
+    ]
+    rules = {
+        "format": 1,
+        "kind": settings.format if settings.format in _PAIR_FORMATS else "delimited",
+        "missing": [*data.Format([]).missing, *settings.missing],
+        "columns": [dataclasses.asdict(column) for column in columns],
+    }
+    return json.dumps(rules, indent=1).encode()
 
 
 def formats(

@@ -135,7 +135,12 @@ def fit(run: Run, fleet: Any = None) -> None:
         progress.warn_of_one_outcome(resumed)
         names = [feed.name for feed in network.feeds]
         fluid.io.save_inference_model(
-            str(folder / MODEL), names, [network.probability], executor, network.for_predicting
+            str(folder / MODEL),
+            names,
+            [network.probability],
+            executor,
+            network.for_predicting,
+            _other_files={"oarlock-columns.json": feeds.column_rules(settings)},
         )
     if fleet is not None:
         fleet.stop_worker()
