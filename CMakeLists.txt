@@ -10,6 +10,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 include(cmake/toolchain.cmake)
+include(cmake/system_packages.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 

@@ -2,7 +2,7 @@
 FROM debian:12-slim AS build
 COPY scripts/system-packages.txt /tmp/
 RUN apt-get update \
-    && sed '/^\[dev\]/,$d; /^#/d' /tmp/system-packages.txt | xargs apt-get install -y --no-install-recommends
+    && sed '/^\[dev\]/,$d; /^#/d; s/ .*//' /tmp/system-packages.txt | xargs apt-get install -y --no-install-recommends
 COPY . /source
 RUN python3 -m venv /opt/oarlock && /opt/oarlock/bin/pip install --no-cache-dir /source
 # The Debian packages that hold the shared libraries which the build linked.

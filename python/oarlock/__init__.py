@@ -4,7 +4,19 @@ Nothing is imported here until it is used, so that a data generator's process st
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from oarlock import data as data
+    from oarlock import errors as errors
+    from oarlock import fleet as fleet
+    from oarlock import fluid as fluid
+    from oarlock import models as models
+    from oarlock import reader as reader
+    from oarlock._tables import CountFilterEntry as CountFilterEntry
+    from oarlock._tables import ProbabilityEntry as ProbabilityEntry
+    from oarlock._tables import table as table
+    from oarlock.fluid._storage.manager import CheckpointManager as CheckpointManager
 
 __version__ = "0.1.0"
 
