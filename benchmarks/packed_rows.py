@@ -1,4 +1,4 @@
-"""What float16 and int8 rows cost in AUC and save in bytes, for a model of `oarlock train` on DATA/train and DATA/test."""
+"""What float16 and int8 rows cost in AUC and save in bytes, for `oarlock train` on DATA/train and DATA/test."""
 
 import argparse
 import shutil
