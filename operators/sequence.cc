@@ -1,9 +1,7 @@
-// Ops over the sequences of a tensor with LoD.
+// Pooling and softmax over each sequence of a tensor with LoD.
 #include <cmath>
 
-#include "framework/op.h"
-#include "operators/host_access.h"
-#include "operators/shape_rules.h"
+#include "operators/sequences.h"
 
 namespace oarlock {
 namespace {
@@ -44,8 +42,8 @@ struct SequencePool {
       R"(sequence_pool(X: T, pooltype: string = "AVERAGE", pad_value: float = 0) -> Out, MaxIndex)";
   static std::array<Meta, 2> infer(const Meta& x, const std::string& type) {
     pool_named(type);
-    require(x.lod_level > 0, "X must hold sequences: declare it with lod_level=1 and feed it a LoDTensor");
-    Meta out{x.dtype, with_size(x.shape, 0, x.sequences()), x.lod_level - 1};
+    require_sequences(x, "X");
+    Meta out{x.dtype, with_size(x.shape, 0, x.sequences()), std::max(x.lod_level - 1, 0)};
     if (x.lod && out.lod_level > 0) out.lod = std::make_shared<const LodLevels>(x.lod->begin(), x.lod->end() - 1);
     return {out, Meta{DType::kInt32, {0}}};
   }
@@ -82,7 +80,7 @@ OARLOCK_REGISTER_OP(SequencePool, float, double);
 struct SequencePoolBackward {
   static constexpr auto schema = "sequence_pool_backward(X: T, Grad: T, pooltype: string) -> Out";
   static Meta infer(const Meta& x, const Meta& grad) {
-    require(x.lod_level > 0, "X must hold sequences");
+    require_sequences(x, "X");
     require_gradient(grad, with_size(x.shape, 0, x.sequences()));
     return x;
   }
@@ -111,6 +109,50 @@ struct SequencePoolBackward {
   }
 };
 OARLOCK_REGISTER_OP(SequencePoolBackward, float, double);
+
+struct SequenceSoftmax {
+  static constexpr auto schema = "sequence_softmax(X: T) -> Out";
+  static Meta infer(const Meta& x) {
+    require_sequences(x, "X");
+    require(compatible(x.shape.count(1, x.rank()), 1), "X must hold one number in each row");
+    return x;
+  }
+  static void grad(Gradient& g) { g.set("X", g.op("sequence_softmax_backward", {g.value("Out"), g.of("Out")})); }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, Out<T> out) {
+    const int64_t* offsets = to_device(device, context.scratch[0], x.meta().lod->back());
+    device.map(x.meta().sequences(), [=] HOST_DEVICE(int64_t i) {
+      if (offsets[i] == offsets[i + 1]) return;
+      const T peak = x[chosen_row(Pool::kMax, x, offsets[i], offsets[i + 1], 0)];
+      for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row) out[row] = x[row] - peak;
+    });
+    device.apply(Function::kExp, out.data(), out.data(), out.size());
+    device.map(x.meta().sequences(), [=] HOST_DEVICE(int64_t i) {
+      T total = 0;
+      for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row) total += out[row];
+      for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row) out[row] /= total;
+    });
+  }
+};
+OARLOCK_REGISTER_OP(SequenceSoftmax, float, double);
+
+struct SequenceSoftmaxBackward {
+  static constexpr auto schema = "sequence_softmax_backward(Softmax: T, Grad: T) -> Out";
+  static Meta infer(const Meta& y, const Meta& grad) {
+    require_gradient(grad, y.shape);
+    return SequenceSoftmax::infer(y);
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> y, In<T> grad, Out<T> out) {
+    const int64_t* offsets = to_device(device, context.scratch[0], y.meta().lod->back());
+    device.map(y.meta().sequences(), [=] HOST_DEVICE(int64_t i) {
+      T dot = 0;
+      for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row) dot += y[row] * grad[row];
+      for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row) out[row] = y[row] * (grad[row] - dot);
+    });
+  }
+};
+OARLOCK_REGISTER_OP(SequenceSoftmaxBackward, float, double);
 
 }  // namespace
 }  // namespace oarlock

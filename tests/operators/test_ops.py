@@ -149,7 +149,7 @@ def test_shapes_with_an_unknown_batch(op, case):
 
 def differentiable(op, case):
     inputs = [given if isinstance(given, list) else [given] for slot, given in case.items() if slot[0].isupper()]
-    values = [each for given in inputs for each in given]
+    values = [each.values if isinstance(each, Sequences) else each for given in inputs for each in given]
     is_float = [not isinstance(each, np.ndarray) or each.dtype.kind == "f" for each in values]
     return op.gradients != () and any(is_float) and not any(isinstance(each, Sparse) for each in values)
 

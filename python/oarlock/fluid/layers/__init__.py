@@ -5,11 +5,13 @@ import sys as _sys
 from oarlock.fluid.layers._activations import *  # noqa: F403
 from oarlock.fluid.layers._inputs import data, embedding  # noqa: F401
 from oarlock.fluid.layers._losses import *  # noqa: F403
+from oarlock.fluid.layers._lstm_gru import *  # noqa: F403
 from oarlock.fluid.layers._math import *  # noqa: F403
 from oarlock.fluid.layers._metrics import *  # noqa: F403
 from oarlock.fluid.layers._networks import *  # noqa: F403
 from oarlock.fluid.layers._readers import *  # noqa: F403
 from oarlock.fluid.layers._schedules import *  # noqa: F403
+from oarlock.fluid.layers._sequences import *  # noqa: F403
 from oarlock.fluid.layers._shapes import *  # noqa: F403
 from oarlock.fluid.layers._tensors import *  # noqa: F403
 

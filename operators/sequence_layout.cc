@@ -1,0 +1,494 @@
+// Ops that move the rows of sequences about, or cut them anew. The host works out which row goes where.
+#include <algorithm>
+
+#include "operators/sequences.h"
+
+namespace oarlock {
+namespace {
+
+// The gradient of take_rows, without kNoRow.
+template <class Device, class T>
+void return_rows(Device& device, Variable& spare, Out<T> out, int64_t height, int64_t width, In<T> grad,
+                 const Ints& sources) {
+  require(grad.size() == std::ssize(sources) * width, "{} is not the gradient of {} rows", grad.meta(), sources.size());
+  device.fill(out.data(), out.size(), T{0});
+  device.scatter_add_rows(out.data(), height, width, {to_device(device, spare, sources), sources.size()}, grad.data());
+}
+
+// Sequence i of X, or row i if it has none, is repeated as often as sequence i of Y is long.
+struct SequenceExpand {
+  static constexpr auto schema = "sequence_expand(X: T, Y: any, ref_level: int = -1) -> Out";
+  static Spans repeats(const Meta& x, const Meta& y, int64_t level) {
+    const Offsets& counts = level == -1 ? y.lod->back() : (*y.lod)[level];
+    const int64_t pieces = x.lod ? x.sequences() : x.dim(0);
+    require(pieces == std::ssize(counts) - 1, "X has {} {}, but Y has {} sequences", pieces,
+            x.lod ? "sequences" : "rows", counts.size() - 1);
+    Spans spans;
+    for (int64_t i = 0; i < pieces; ++i) {
+      const int64_t first = x.lod ? x.lod->back()[i] : i;
+      spans.firsts.resize(counts[i + 1], first);
+      spans.lengths.resize(counts[i + 1], x.lod ? x.lod->back()[i + 1] - first : 1);
+    }
+    return spans;
+  }
+  static Meta infer(const Meta& x, const Meta& y, int64_t level) {
+    require(x.lod_level <= 1, "X may have one level of sequences at most");
+    if (x.lod) require_sequences(x, "X");
+    require_sequences(y, "Y");
+    if (!y.lod) return {x.dtype, with_size(x.shape, 0, kUnknown), x.lod_level};
+    require(level >= -1 && level < std::ssize(*y.lod), "Y has no level {}", level);
+    const Meta out = with_sequences(x, repeats(x, y, level).packed_offsets());
+    return x.lod ? out : out.without_lod();
+  }
+  static void grad(Gradient& g) {
+    const Attributes attributes = {{"ref_level", g.attribute("ref_level")}, {"by_row", false}};
+    g.set("X", g.op("sequence_expand_backward", {g.value("X"), g.value("Y"), g.of("Out")}, attributes));
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, const Variable& y, int64_t level, Out<T> out) {
+    take_rows(device, context.scratch[0], out.data(), x.data(), x.rows(), x.columns(),
+              repeats(x.meta(), y.meta(), level).rows());
+  }
+};
+OARLOCK_REGISTER_OP(SequenceExpand, float, double, int32_t, int64_t);
+
+// Row i of X fills a sequence like Y's sequence i.
+struct SequenceExpandAs {
+  static constexpr auto schema = "sequence_expand_as(X: T, Y: any) -> Out";
+  static Meta infer(const Meta& x, const Meta& y) {
+    require_sequences(y, "Y");
+    require(compatible(x.dim(0), y.sequences()), "X has {} rows, but Y has {} sequences", x.dim(0), y.sequences());
+    return {x.dtype, with_size(x.shape, 0, y.dim(0)), std::max(y.lod_level, 1), y.lod};
+  }
+  static void grad(Gradient& g) {
+    const Attributes attributes = {{"ref_level", int64_t{-1}}, {"by_row", true}};
+    g.set("X", g.op("sequence_expand_backward", {g.value("X"), g.value("Y"), g.of("Out")}, attributes));
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, const Variable& y, Out<T> out) {
+    take_rows(device, context.scratch[0], out.data(), x.data(), x.rows(), x.columns(),
+              SequenceExpand::repeats(x.meta().without_lod(), y.meta(), -1).rows());
+  }
+};
+OARLOCK_REGISTER_OP(SequenceExpandAs, float, double, int32_t, int64_t);
+
+struct SequenceExpandBackward {
+  static constexpr auto schema = "sequence_expand_backward(X: T, Y: any, Grad: T, ref_level: int, by_row: bool) -> Out";
+  static Meta infer(const Meta& x, const Meta& y, const Meta& grad, int64_t level, bool by_row) {
+    require_gradient(grad, SequenceExpand::infer(by_row ? x.without_lod() : x, y, level).shape);
+    return x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, const Variable& y, In<T> grad, int64_t level, bool by_row,
+                  Out<T> out) {
+    const Spans spans = SequenceExpand::repeats(by_row ? x.meta().without_lod() : x.meta(), y.meta(), level);
+    return_rows(device, context.scratch[0], out, x.rows(), x.columns(), grad, spans.rows());
+  }
+};
+OARLOCK_REGISTER_OP(SequenceExpandBackward, float, double);
+
+Shape padded_shape(const Meta& x, int64_t steps) { return joined({x.sequences(), steps}, x.shape.slice(1, x.rank())); }
+
+// [rows, ...] becomes [sequences, steps, ...]. PadValue is one number, or one row.
+struct SequencePad {
+  static constexpr auto schema = "sequence_pad(X: T, PadValue: T, padded_length: int = -1) -> Out, Length";
+  static std::array<Meta, 2> infer(const Meta& x, const Meta& padding, int64_t steps) {
+    require_sequences(x, "X");
+    require(compatible(padding.count(), 1) || compatible(padding.shape, x.shape.slice(1, x.rank())),
+            "PadValue must be one number, or have the shape of one row of X");
+    require(steps >= -1, "the padded length must not be negative, but is {}", steps);
+    if (x.lod) {
+      const int64_t longest = Spans::of(x).longest();
+      if (steps == -1) steps = longest;
+      require(longest <= steps, "a sequence has {} steps, but the padded length is {}", longest, steps);
+    }
+    return {Meta{x.dtype, padded_shape(x, steps)}, Meta{DType::kInt64, {x.sequences()}}};
+  }
+  static void grad(Gradient& g) { g.set("X", g.op("sequence_pad_backward", {g.value("X"), g.of("Out")})); }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, In<T> padding, int64_t /*steps*/, Out<T> out,
+                  Out<int64_t> lengths) {
+    const int64_t* offsets = to_device(device, context.scratch[0], x.meta().lod->back());
+    const int64_t steps = out.dim(1);
+    const int64_t width = x.columns();
+    const int64_t padding_step = padding.size() == 1 ? 0 : 1;
+    device.map(lengths.size(), [=] HOST_DEVICE(int64_t i) { lengths[i] = offsets[i + 1] - offsets[i]; });
+    if (out.size() == 0) return;
+    device.map_2d(out.size() / width, width, [=] HOST_DEVICE(int64_t i, int64_t j) {
+      const int64_t row = offsets[i / steps] + i % steps;
+      out[i * width + j] = row < offsets[i / steps + 1] ? x(row, j) : padding[j * padding_step];
+    });
+  }
+};
+OARLOCK_REGISTER_OP(SequencePad, float, double, int32_t, int64_t);
+
+struct SequencePadBackward {
+  static constexpr auto schema = "sequence_pad_backward(X: T, Grad: T) -> Out";
+  static Meta infer(const Meta& x, const Meta& grad) {
+    require_sequences(x, "X");
+    require_gradient(grad, padded_shape(x, grad.dim(1)));
+    return x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, In<T> grad, Out<T> out) {
+    take_rows(device, context.scratch[0], out.data(), grad.data(), grad.shape().count(0, 2), x.columns(),
+              Spans::padded(Spans::of(x.meta()).lengths, grad.dim(1)).rows());
+  }
+};
+OARLOCK_REGISTER_OP(SequencePadBackward, float, double);
+
+struct SequenceUnpad {
+  static constexpr auto schema = "sequence_unpad(X: T, Length: any) -> Out";
+  static Meta open_rows(const Meta& x) {
+    require(x.rank() >= 2, "X must be [sequences, steps, ...]");
+    return {x.dtype, joined({kUnknown}, at_least_one_axis(x.shape.slice(2, x.rank()))), 1};
+  }
+  static Meta infer(const Meta& x, const Meta& lengths) {
+    require_one_each(lengths, x.dim(0), "Length");
+    return open_rows(x);
+  }
+  static void grad(Gradient& g) {
+    g.set("X", g.op("sequence_unpad_backward", {g.value("X"), g.of("Out"), if_given(g, "Length")}));
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, const Variable& lengths, Variable& result) {
+    const Spans spans = spans_of(device, x.meta(), &lengths);
+    result.dense().reset(with_sequences(open_rows(x.meta()), spans.packed_offsets()));
+    const Out<T> out(result.tensor());
+    take_rows(device, context.scratch[0], out.data(), x.data(), x.shape().count(0, 2), out.columns(), spans.rows());
+  }
+};
+OARLOCK_REGISTER_OP(SequenceUnpad, float, double, int32_t, int64_t);
+
+// Paddle's gradient op has no Length, and goes by the gradient's own sequences.
+struct SequenceUnpadBackward {
+  static constexpr auto schema = "sequence_unpad_backward(X: T, Grad: T, Length: any?) -> Out";
+  static Meta infer(const Meta& x, const Meta& grad, const Meta* lengths) {
+    require_gradient(grad, SequenceUnpad::open_rows(x).shape);
+    if (lengths != nullptr) require_one_each(*lengths, x.dim(0), "Length");
+    return x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, In<T> grad, const Variable* lengths, Out<T> out) {
+    const Spans spans = lengths != nullptr ? spans_of(device, x.meta(), lengths)
+                                           : Spans::padded(Spans::of(grad.meta()).lengths, x.dim(1));
+    return_rows(device, context.scratch[0], out, x.shape().count(0, 2), grad.columns(), grad, spans.rows());
+  }
+};
+OARLOCK_REGISTER_OP(SequenceUnpadBackward, float, double);
+
+// Sequence i of the result is sequence i of each input in turn.
+struct SequenceConcat {
+  static constexpr auto schema = "sequence_concat(X: T[]) -> Out";
+  static Meta infer(MetaList xs) {
+    const Meta& first = *xs[0];
+    for (const Meta* x : xs) {
+      require_sequences(*x, "each X");
+      require(x->lod_level <= 1, "each X must have one level of sequences");
+      require(compatible(with_size(x->shape, 0, kUnknown), first.shape), "the rows of {} and {} differ", first, *x);
+      require(compatible(x->sequences(), first.sequences()), "{} and {} differ in their number of sequences", first,
+              *x);
+    }
+    if (!first.lod) return with_open_sequences(first);
+    Offsets offsets(first.lod->back().size());
+    for (const Meta* x : xs) std::ranges::transform(offsets, x->lod->back(), offsets.begin(), std::plus());
+    return with_sequences(first, std::move(offsets));
+  }
+  static void grad(Gradient& g) {
+    const Names xs = g.values("X");
+    g.set_all("X", g.op_outputs("sequence_concat_backward", {xs, g.of("Out")}, {}, xs.size()));
+  }
+  // The row of the result for each row of the first input, then of the second, and so on.
+  static Ints places(VariableList xs) {
+    Offsets next(xs[0]->meta().lod->back().size());
+    for (const Variable* x : xs) std::ranges::transform(next, x->meta().lod->back(), next.begin(), std::plus());
+    Ints places;
+    for (const Variable* x : xs) {
+      const Offsets& offsets = x->meta().lod->back();
+      for (size_t i = 0; i + 1 < offsets.size(); ++i) {
+        for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row) places.push_back(next[i]++);
+      }
+    }
+    return places;
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, VariableList xs, Out<T> out) {
+    const Ints all = places(xs);
+    const int64_t* to = to_device(device, context.scratch[0], all);
+    for (const Variable* each : xs) {
+      const In<T> x(each->tensor());
+      device.map_2d(x.rows(), x.columns(), [=] HOST_DEVICE(int64_t i, int64_t j) { out(to[i], j) = x(i, j); });
+      to += x.rows();
+    }
+  }
+};
+OARLOCK_REGISTER_OP(SequenceConcat, float, double, int32_t, int64_t);
+
+struct SequenceConcatBackward {
+  static constexpr auto schema = "sequence_concat_backward(X: T[], Grad: T) -> Out[]";
+  static void infer(MetaList xs, const Meta& grad, Results& results) {
+    require_gradient(grad, SequenceConcat::infer(xs).shape);
+    for (const Meta* x : xs) results.push_back(*x);
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, VariableList xs, In<T> grad, OutList<T> outs) {
+    const Ints all = SequenceConcat::places(xs);
+    const int64_t* from = to_device(device, context.scratch[0], all);
+    for (size_t i = 0; i < outs.size(); ++i) {
+      const Out<T> out = outs[i];
+      device.gather_rows(out.data(), out.columns(), grad.data(), grad.rows(), out.columns(), {from, from + out.rows()});
+      from += out.rows();
+    }
+  }
+};
+OARLOCK_REGISTER_OP(SequenceConcatBackward, float, double);
+
+struct SequenceReverse {
+  static constexpr auto schema = "sequence_reverse(X: T) -> Y";
+  static Meta infer(const Meta& x) {
+    require_sequences(x, "X");
+    return x;
+  }
+  static void grad(Gradient& g) {
+    g.set("X", g.op("sequence_reverse", {g.op("lod_reset_backward", {g.value("X"), g.of("Y")})}));
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, Out<T> out) {
+    const Spans spans = Spans::of(x.meta());
+    Ints sources = spans.rows();
+    for (int64_t i = 0; i < spans.count(); ++i) {
+      std::ranges::reverse(std::span(sources).subspan(spans.firsts[i], spans.lengths[i]));
+    }
+    take_rows(device, context.scratch[0], out.data(), x.data(), x.rows(), x.columns(), sources);
+  }
+};
+OARLOCK_REGISTER_OP(SequenceReverse, float, double, int32_t, int64_t);
+
+struct SequenceSlice {
+  static constexpr auto schema = "sequence_slice(X: T, Offset: any, Length: any) -> Out";
+  static Meta infer(const Meta& x, const Meta& offsets, const Meta& lengths) {
+    require_sequences(x, "X");
+    require(x.lod_level <= 1, "X must have one level of sequences");
+    require_one_each(offsets, x.sequences(), "Offset");
+    require_one_each(lengths, x.sequences(), "Length");
+    return with_open_sequences(x);
+  }
+  static void grad(Gradient& g) {
+    g.set("X", g.op("sequence_slice_backward", {g.value("X"), g.value("Offset"), g.value("Length"), g.of("Out")}));
+  }
+  static Spans slices(const Meta& x, const Ints& offsets, const Ints& lengths) {
+    Spans spans = Spans::of(x);
+    for (int64_t i = 0; i < spans.count(); ++i) {
+      require(offsets[i] >= 0 && lengths[i] >= 0 && lengths[i] <= spans.lengths[i] - offsets[i],
+              "sequence {} has {} steps, so {} cannot be taken from step {} on", i, spans.lengths[i], lengths[i],
+              offsets[i]);
+      spans.firsts[i] += offsets[i];
+    }
+    spans.lengths = lengths;
+    return spans;
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, const Variable& offsets, const Variable& lengths,
+                  Variable& out) {
+    const Spans spans = slices(x.meta(), integers_to_host(device, offsets), integers_to_host(device, lengths));
+    out.dense().reset(with_sequences(x.meta(), spans.packed_offsets()));
+    take_rows(device, context.scratch[0], out.tensor().mutable_data<T>(), x.data(), x.rows(), x.columns(),
+              spans.rows());
+  }
+};
+OARLOCK_REGISTER_OP(SequenceSlice, float, double, int32_t, int64_t);
+
+struct SequenceSliceBackward {
+  static constexpr auto schema = "sequence_slice_backward(X: T, Offset: any, Length: any, Grad: T) -> Out";
+  static Meta infer(const Meta& x, const Meta& offsets, const Meta& lengths, const Meta& grad) {
+    require_gradient(grad, SequenceSlice::infer(x, offsets, lengths).shape);
+    return x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, const Variable& offsets, const Variable& lengths,
+                  In<T> grad, Out<T> out) {
+    const Spans spans =
+        SequenceSlice::slices(x.meta(), integers_to_host(device, offsets), integers_to_host(device, lengths));
+    return_rows(device, context.scratch[0], out, x.rows(), x.columns(), grad, spans.rows());
+  }
+};
+OARLOCK_REGISTER_OP(SequenceSliceBackward, float, double);
+
+// Each sequence keeps its elements, in rows of another width.
+struct SequenceReshape {
+  static constexpr auto schema = "sequence_reshape(X: T, new_dim: int) -> Out";
+  static Meta infer(const Meta& x, int64_t width) {
+    require_sequences(x, "X");
+    require(x.rank() == 2 && x.lod_level <= 1, "X must be a matrix with one level of sequences");
+    require(width > 0, "new_dim must be positive, but is {}", width);
+    const Meta open{x.dtype, {kUnknown, width}, 1};
+    if (!x.lod) return open;
+    Offsets offsets = x.lod->back();
+    for (size_t i = 1; i < offsets.size(); ++i) {
+      require(offsets[i] * x.dim(1) % width == 0, "the elements of sequence {} do not fill rows of {}", i - 1, width);
+      offsets[i] = offsets[i] * x.dim(1) / width;
+    }
+    return with_sequences(open, std::move(offsets));
+  }
+  static void grad(Gradient& g) { g.set("X", g.op("lod_reset_backward", {g.value("X"), g.of("Out")})); }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, int64_t /*width*/, Out<T> out) {
+    device.copy(out.data(), x.data(), x.size());
+  }
+};
+OARLOCK_REGISTER_OP(SequenceReshape, float, double, int32_t, int64_t);
+
+// X gets the LoD of Y. Failing that it gets one level, or one more, with the offsets that Y or target_lod holds.
+struct LodReset {
+  static constexpr auto schema = "lod_reset(X: T, Y: any?, target_lod: ints = [], append: bool = false) -> Out";
+  static Meta infer(const Meta& x, const Meta* y, const Ints& offsets, bool append) {
+    require(y != nullptr || !offsets.empty(), "either Y or target_lod must be given");
+    const bool copies = y != nullptr && y->lod_level > 0;
+    require(y == nullptr || copies || y->dim(0) == kUnknown || y->dtype == DType::kInt32 || y->dtype == DType::kInt64,
+            "Y must hold sequences, or offsets as int32 or int64");
+    return {x.dtype, x.shape, copies ? y->lod_level : append ? x.lod_level + 1 : 1};
+  }
+  static void grad(Gradient& g) { SequenceReshape::grad(g); }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, const Variable* y, const Ints& offsets, bool append, Variable& out) {
+    Lod lod = y != nullptr ? y->meta().lod : nullptr;
+    if (!lod) {
+      LodLevels levels = append && x.meta().lod ? *x.meta().lod : LodLevels();
+      levels.push_back(y != nullptr ? integers_to_host(device, *y) : offsets);
+      lod = std::make_shared<const LodLevels>(std::move(levels));
+    }
+    check_lod(*lod, x.rows());
+    out.tensor().set_lod(std::move(lod));
+    device.copy(out.tensor().mutable_data<T>(), x.data(), x.size());
+  }
+};
+OARLOCK_REGISTER_OP(LodReset, float, double, int32_t, int64_t);
+
+// The gradient's elements, with the shape and the sequences of X.
+struct LodResetBackward {
+  static constexpr auto schema = "lod_reset_backward(X: T, Grad: T) -> Out";
+  static Meta infer(const Meta& x, const Meta& grad) {
+    require(compatible(x.count(), grad.count()), "{} is not the gradient of the elements of {}", grad, x);
+    return x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> /*x*/, In<T> grad, Out<T> out) {
+    device.copy(out.data(), grad.data(), grad.size());
+  }
+};
+OARLOCK_REGISTER_OP(LodResetBackward, float, double);
+
+template <class Length, class Device>
+void widen(Device& device, double* out, const Tensor& lengths) {
+  const In<Length> x(lengths);
+  device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = static_cast<double>(x[i]); });
+}
+
+// Scripts pass lengths of any type, such as the sum of a float mask.
+template <class Device>
+void lengths_as_doubles(Device& device, double* out, const Variable& x) {
+  require(x.kind() == VarKind::kTensor, "X must be a dense tensor");
+  switch (x.meta().dtype) {
+    case DType::kInt32:
+      return widen<int32_t>(device, out, x.tensor());
+    case DType::kInt64:
+      return widen<int64_t>(device, out, x.tensor());
+    case DType::kFloat32:
+      return widen<float>(device, out, x.tensor());
+    default:
+      return widen<double>(device, out, x.tensor());
+  }
+}
+
+// Overwrites lengths[count].
+template <class Device>
+int64_t longest_of(Device& device, double* lengths, int64_t count) {
+  device.reduce(
+      lengths + count, 1, count, 0.0, [=] HOST_DEVICE(int64_t /*i*/, int64_t j) { return lengths[j]; },
+      [] HOST_DEVICE(double a, double b) { return a < b ? b : a; });
+  const double longest = to_host(device, lengths + count);
+  require(longest < 0x1p31, "a length must be less than 2^31, but one is {}", longest);
+  return static_cast<int64_t>(longest);
+}
+
+// For each length in X, a line that starts with so many ones.
+struct SequenceMask {
+  static constexpr auto schema = "sequence_mask(X: any, MaxLenTensor: any?, maxlen: int = -1, out_dtype: int) -> Y";
+  static Meta infer(const Meta& x, const Meta* given_steps, int64_t steps, DType dtype) {
+    require(size_of(x.dtype) >= 4, "the lengths must be int32, int64, float32 or float64");
+    if (given_steps != nullptr) require_one_each(*given_steps, 1, "MaxLenTensor");
+    return {dtype, joined(x.shape, {given_steps != nullptr || steps < 0 ? kUnknown : steps})};
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, const Variable& x, const Variable* given_steps, int64_t steps,
+                  DType dtype, Variable& result) {
+    const int64_t count = x.meta().count();
+    auto* lengths = workspace<double>(context.scratch[0], count + 1);
+    lengths_as_doubles(device, lengths, x);
+    if (given_steps != nullptr) {
+      steps = integers_to_host(device, *given_steps)[0];
+      require(steps >= 0, "maxlen must not be negative, but is {}", steps);
+    }
+    if (steps < 0) steps = longest_of(device, lengths, count);
+    result.dense().reset(dtype, joined(x.meta().shape, {steps}));
+    T* out = result.tensor().mutable_data<T>();
+    device.map_2d(count, steps, [=] HOST_DEVICE(int64_t i, int64_t j) {
+      out[i * steps + j] = static_cast<T>(static_cast<double>(j) < lengths[i]);
+    });
+  }
+};
+OARLOCK_REGISTER_OP(SequenceMask, float, double, int32_t, int64_t, uint8_t, bool);
+
+// Sequence i of Updates is added to row i of X, in the columns that Ids names.
+struct SequenceScatter {
+  static constexpr auto schema = "sequence_scatter(X: T, Ids: int64, Updates: T) -> Out";
+  static Meta infer(const Meta& x, const Meta& ids, const Meta& updates) {
+    require_sequences(ids, "Ids");
+    require(compatible(ids.sequences(), x.dim(0)), "X has {} rows, but Ids has {} sequences", x.dim(0),
+            ids.sequences());
+    require(compatible(ids.count(), ids.dim(0)) && compatible(updates.count(), ids.count()),
+            "Ids must be one column, and Updates hold one number for each");
+    return x;
+  }
+  static void grad(Gradient& g) {
+    g.set("X", g.of("Out"));
+    g.set("Updates", g.op("sequence_scatter_backward", {g.of("Out"), g.value("Ids"), g.value("Updates")}));
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, In<int64_t> ids, In<T> updates, Out<T> out) {
+    require_indices(device, ids.span(), x.columns(), "index");
+    const int64_t* offsets = to_device(device, context.scratch[0], ids.meta().lod->back());
+    device.copy(out.data(), x.data(), x.size());
+    device.map(x.rows(), [=] HOST_DEVICE(int64_t i) {
+      for (int64_t k = offsets[i]; k < offsets[i + 1]; ++k) out(i, ids[k]) = wrapping_sum(out(i, ids[k]), updates[k]);
+    });
+  }
+  template <class T>
+  HOST_DEVICE static T wrapping_sum(T a, T b) {
+    if constexpr (std::is_integral_v<T>)
+      return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+    else
+      return a + b;
+  }
+};
+OARLOCK_REGISTER_OP(SequenceScatter, float, double, int32_t, int64_t);
+
+struct SequenceScatterBackward {
+  static constexpr auto schema = "sequence_scatter_backward(Grad: T, Ids: int64, Updates: T) -> Out";
+  static Meta infer(const Meta& grad, const Meta& ids, const Meta& updates) {
+    SequenceScatter::infer(grad, ids, updates);
+    return updates;
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> grad, In<int64_t> ids, In<T> /*updates*/, Out<T> out) {
+    require_indices(device, ids.span(), grad.columns(), "index");
+    const int64_t* offsets = to_device(device, context.scratch[0], ids.meta().lod->back());
+    device.map(grad.rows(), [=] HOST_DEVICE(int64_t i) {
+      for (int64_t k = offsets[i]; k < offsets[i + 1]; ++k) out[k] = grad(i, ids[k]);
+    });
+  }
+};
+OARLOCK_REGISTER_OP(SequenceScatterBackward, float, double);
+
+}  // namespace
+}  // namespace oarlock

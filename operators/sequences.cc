@@ -1,0 +1,76 @@
+#include "operators/sequences.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace oarlock {
+
+void require_sequences(const Meta& x, std::string_view slot) {
+  require(x.lod_level > 0 || x.dim(0) == kUnknown,
+          "{} must hold sequences: declare it with lod_level=1 and feed it a LoDTensor", slot);
+  if (x.lod) check_lod(*x.lod, x.dim(0));
+}
+
+void require_one_each(const Meta& numbers, int64_t sequences, std::string_view slot) {
+  require(numbers.dtype == DType::kInt64 || numbers.dtype == DType::kInt32, "{} must be int64 or int32", slot);
+  require(compatible(numbers.count(), sequences), "{} must hold one number for each of the {} sequences", slot,
+          sequences);
+}
+
+Meta with_sequences(const Meta& x, Offsets offsets) {
+  const Shape shape = with_size(x.shape, 0, offsets.back());
+  auto levels = std::make_shared<LodLevels>();
+  levels->push_back(std::move(offsets));
+  return {x.dtype, shape, 1, std::move(levels)};
+}
+
+Meta with_open_sequences(const Meta& x) { return {x.dtype, with_size(x.shape, 0, kUnknown), 1}; }
+
+Spans Spans::of(const Meta& x) {
+  require(x.lod != nullptr, "{} holds no sequences", x);
+  const Offsets& offsets = x.lod->back();
+  Spans spans{{offsets.begin(), offsets.end() - 1}, Ints(offsets.size() - 1)};
+  for (int64_t i = 0; i < spans.count(); ++i) spans.lengths[i] = offsets[i + 1] - offsets[i];
+  return spans;
+}
+
+Spans Spans::padded(Ints lengths, int64_t width) {
+  Spans spans{Ints(lengths.size()), std::move(lengths)};
+  for (int64_t i = 0; i < spans.count(); ++i) {
+    require(spans.lengths[i] >= 0 && spans.lengths[i] <= width,
+            "sequence {} has the length {}, but there is room for 0 to {} steps", i, spans.lengths[i], width);
+    spans.firsts[i] = i * width;
+  }
+  return spans;
+}
+
+int64_t Spans::longest() const { return lengths.empty() ? 0 : std::ranges::max(lengths); }
+
+Offsets Spans::packed_offsets() const {
+  Offsets offsets(lengths.size() + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
+  return offsets;
+}
+
+Ints Spans::rows() const {
+  Ints rows(std::accumulate(lengths.begin(), lengths.end(), int64_t{0}));
+  auto next = rows.begin();
+  for (int64_t i = 0; i < count(); next += lengths[i++]) std::iota(next, next + lengths[i], firsts[i]);
+  return rows;
+}
+
+void refuse_gradients(const Gradient& g, std::initializer_list<std::string_view> outputs) {
+  for (const std::string_view slot : outputs) {
+    require(!g.reaches(slot), "the loss depends on '{}', which is working memory and has no gradient", slot);
+  }
+}
+
+Gradient::Operand if_given(const Gradient& g, std::string_view slot) {
+  return g.has(slot) ? Gradient::Operand(g.value(slot)) : Gradient::Operand();
+}
+
+Gradient::Operand if_reached(Gradient& g, std::string_view slot) {
+  return g.reaches(slot) ? Gradient::Operand(g.of(slot)) : Gradient::Operand();
+}
+
+}  // namespace oarlock
