@@ -2,7 +2,9 @@ oarlock_library(oarlock_framework fmt::fmt Threads::Threads PkgConfig::xxhash ${
 target_link_libraries(oarlock_framework PRIVATE Eigen3::Eigen)
 oarlock_protobuf(oarlock_framework program_desc)
 set_source_files_properties(cpu_rows.cc table_block.cc hash_table.cc PROPERTIES COMPILE_OPTIONS "${OARLOCK_KERNEL_FLAGS}")
-set_source_files_properties(dense_product.cc sparse_product.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(convolution_parts.cc PROPERTIES COMPILE_OPTIONS "${OARLOCK_KERNEL_FLAGS}")
+set_source_files_properties(dense_product.cc sparse_product.cc convolution_depthwise.cc convolution_winograd.cc
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 if(OARLOCK_ARCH STREQUAL "x86-64-v3")
   set_source_files_properties(processor_check.cc PROPERTIES COMPILE_OPTIONS "-march=x86-64;-DOARLOCK_NEEDS_AVX2")
 endif()

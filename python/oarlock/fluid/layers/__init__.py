@@ -3,6 +3,8 @@
 import sys as _sys
 
 from oarlock.fluid.layers._activations import *  # noqa: F403
+from oarlock.fluid.layers._detection import *  # noqa: F403
+from oarlock.fluid.layers._images import *  # noqa: F403
 from oarlock.fluid.layers._inputs import data, embedding  # noqa: F401
 from oarlock.fluid.layers._losses import *  # noqa: F403
 from oarlock.fluid.layers._lstm_gru import *  # noqa: F403
