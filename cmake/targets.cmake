@@ -31,5 +31,5 @@ endfunction()
 # Links the whole product into a program or module.
 function(oarlock_link target)
   oarlock_configure(${target})
-  target_link_libraries(${target} PRIVATE oarlock_framework oarlock_operators oarlock_io oarlock_distributed)
+  target_link_libraries(${target} PRIVATE oarlock_framework oarlock_operators oarlock_io oarlock_inference oarlock_distributed)
 endfunction()

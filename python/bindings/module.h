@@ -17,6 +17,8 @@ void bind_hash_table(nb::module_& module);
 
 void bind_executor(nb::module_& module);
 
+void bind_predictor(nb::module_& module);
+
 void bind_cluster(nb::module_& module);
 
 void bind_state(nb::module_& module);

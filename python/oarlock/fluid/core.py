@@ -9,17 +9,33 @@ from typing import Any
 from oarlock import _core
 from oarlock._core import LoDTensor, SelectedRows
 from oarlock.errors import Error
+from oarlock.fluid._predictor import (
+    AnalysisPredictor,
+    PaddleBuf,
+    PaddleDType,
+    PaddleTensor,
+    ZeroCopyTensor,
+    create_paddle_predictor,
+)
+from oarlock.fluid._predictor_config import AnalysisConfig
 
 __all__ = [
+    "AnalysisConfig",
+    "AnalysisPredictor",
     "CPUPlace",
     "CUDAPlace",
     "EOFException",
     "EnforceNotMet",
     "LoDTensor",
+    "PaddleBuf",
+    "PaddleDType",
+    "PaddleTensor",
     "Scope",
     "SelectedRows",
     "Tensor",
     "VarDesc",
+    "ZeroCopyTensor",
+    "create_paddle_predictor",
     "is_compiled_with_cuda",
 ]
 

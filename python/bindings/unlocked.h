@@ -1,0 +1,31 @@
+// Lets other Python threads run while this one is in C++.
+#pragma once
+
+#include <cxxabi.h>
+#include <unistd.h>
+
+#include "python/bindings/module.h"
+
+namespace oarlock::python {
+
+// Like nb::gil_scoped_release, but safe in a daemon thread. Before 3.14, Python ends a thread that asks for the
+// interpreter during shutdown by unwinding its stack, which aborts the process in a destructor. Such a thread sleeps
+// here until the process is gone.
+class Unlocked {
+ public:
+  Unlocked() : state_(PyEval_SaveThread()) {}
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (const abi::__forced_unwind&) {
+      while (true) pause();
+    }
+  }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
+
+}  // namespace oarlock::python
