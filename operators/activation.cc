@@ -1,59 +1,11 @@
-// Functions of one element. Each gives its value, and the gradient at its input from that at its output.
-#include <cmath>
+// The activations of networks.
+#include <numbers>
 
-#include "framework/op.h"
-#include "operators/shape_rules.h"
+#include "operators/scalar_math.h"
+#include "operators/unary.h"
 
 namespace oarlock {
 namespace {
-
-// `Self::of` gives the value, unless the device has it as `Self::kFunction`. Parameters are the op's attributes.
-template <class Self, class... Parameters>
-struct Unary {
-  static constexpr OpTraits traits{.rowwise = true};
-  static Meta infer(const Meta& x) { return x; }
-  template <class Device, class T>
-  static void run(Device& device, In<T> x, Parameters... parameters, Out<T> out) {
-    if constexpr (requires { Self::kFunction; }) {
-      device.apply(Self::kFunction, out.data(), x.data(), x.size());
-    } else {
-      device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = Self::of(x[i], static_cast<T>(parameters)...); });
-    }
-  }
-};
-
-// `Self::back` gives the gradient, from the slot `Self::kNeeds` of the forward op.
-template <class Self, class... Parameters>
-struct Smooth : Unary<Self, Parameters...> {
-  static void grad(Gradient& g) {
-    const std::string_view signature = Self::backward;
-    const std::string type(signature.substr(0, signature.find('(')));
-    g.set("X", g.op(type, {g.value(Self::kNeeds), g.of("Out")}, sizeof...(Parameters) ? g.attributes() : Attributes{}));
-  }
-
-  struct Backward {
-    static constexpr auto schema = Self::backward;
-    static Meta infer(const Meta& value, const Meta& grad) {
-      require_gradient(grad, value.shape);
-      return value;
-    }
-    template <class Device, class T>
-    static void run(Device& device, In<T> value, In<T> grad, Parameters... parameters, Out<T> out) {
-      device.map(out.size(),
-                 [=] HOST_DEVICE(int64_t i) { out[i] = Self::back(value[i], grad[i], static_cast<T>(parameters)...); });
-    }
-  };
-};
-
-#define OARLOCK_REGISTER_SMOOTH(Op)       \
-  OARLOCK_REGISTER_OP(Op, float, double); \
-  OARLOCK_REGISTER_OP(Op::Backward, float, double)
-
-// Nothing flows through a function that is flat almost everywhere.
-template <class Self>
-struct Stepped : Unary<Self> {
-  static void grad(Gradient& g) { g.set("X", g.op("fill_zeros_like", {g.of("Out")})); }
-};
 
 struct Relu : Smooth<Relu> {
   static constexpr auto schema = "relu(X: T) -> Out";
@@ -113,90 +65,287 @@ struct Softsign : Smooth<Softsign> {
 };
 OARLOCK_REGISTER_SMOOTH(Softsign);
 
-struct Exp : Unary<Exp> {
-  static constexpr auto schema = "exp(X: T) -> Out";
-  static constexpr auto kFunction = Function::kExp;
-  static void grad(Gradient& g) { g.set("X", g.op("elementwise_mul", {g.of("Out"), g.value("Out")})); }
-};
-OARLOCK_REGISTER_OP(Exp, float, double);
-
-struct Log : Unary<Log> {
-  static constexpr auto schema = "log(X: T) -> Out";
-  static constexpr auto kFunction = Function::kLog;
-  static void grad(Gradient& g) { g.set("X", g.op("elementwise_div", {g.of("Out"), g.value("X")})); }
-};
-OARLOCK_REGISTER_OP(Log, float, double);
-
-struct Square : Smooth<Square> {
-  static constexpr auto schema = "square(X: T) -> Out";
-  static constexpr auto backward = "square_backward(Value: T, Grad: T) -> Out";
+struct BoundedRelu : Smooth<BoundedRelu, float, float> {
+  static constexpr auto schema = "brelu(X: T, t_min: float = 0, t_max: float = 24) -> Out";
+  static constexpr auto backward = "brelu_backward(Value: T, Grad: T, t_min: float = 0, t_max: float = 24) -> Out";
   static constexpr auto kNeeds = "X";
-  static HOST_DEVICE auto of(auto x) { return x * x; }
-  static HOST_DEVICE auto back(auto x, auto dy) { return 2 * x * dy; }
+  template <class T>
+  static HOST_DEVICE T of(T x, T t_min, T t_max) {
+    return x < t_min ? t_min : x > t_max ? t_max : x;
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T t_min, T t_max) {
+    return x > t_min && x < t_max ? dy : 0;
+  }
 };
-OARLOCK_REGISTER_SMOOTH(Square);
+OARLOCK_REGISTER_SMOOTH(BoundedRelu);
 
-struct Sqrt : Smooth<Sqrt> {
-  static constexpr auto schema = "sqrt(X: T) -> Out";
-  static constexpr auto backward = "sqrt_backward(Value: T, Grad: T) -> Out";
+struct ThresholdedRelu : Smooth<ThresholdedRelu, float> {
+  static constexpr auto schema = "thresholded_relu(X: T, threshold: float = 1) -> Out";
+  static constexpr auto layer = "(x, threshold=None)";
+  static constexpr auto backward = "thresholded_relu_backward(Value: T, Grad: T, threshold: float = 1) -> Out";
+  static constexpr auto kNeeds = "X";
+  template <class T>
+  static HOST_DEVICE T of(T x, T threshold) {
+    return x <= threshold ? 0 : x;
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T threshold) {
+    return x > threshold ? dy : 0;
+  }
+};
+OARLOCK_REGISTER_SMOOTH(ThresholdedRelu);
+
+struct Elu : Smooth<Elu, float> {
+  static constexpr auto schema = "elu(X: T, alpha: float = 1) -> Out";
+  static constexpr auto backward = "elu_backward(Value: T, Grad: T, alpha: float = 1) -> Out";
+  static constexpr auto kNeeds = "X";
+  template <class T>
+  static HOST_DEVICE T of(T x, T alpha) {
+    return x > 0 ? x : alpha * std::expm1(x);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T alpha) {
+    return x > 0 ? dy : dy * alpha * std::exp(x);
+  }
+};
+OARLOCK_REGISTER_SMOOTH(Elu);
+
+struct Selu : Smooth<Selu, float, float> {
+  static constexpr auto schema =
+      "selu(X: T, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Out";
+  static constexpr auto layer = "(x, scale=None, alpha=None, name)";
+  static constexpr auto backward =
+      "selu_backward(Value: T, Grad: T, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Out";
   static constexpr auto kNeeds = "Out";
-  static HOST_DEVICE auto of(auto x) { return std::sqrt(x); }
-  static HOST_DEVICE auto back(auto y, auto dy) { return dy / (2 * y); }
+  static Meta infer(const Meta& x, float scale, float alpha) {
+    require(scale > 0 && alpha >= 0, "scale must be positive and alpha not negative, but they are {} and {}", scale,
+            alpha);
+    return x;
+  }
+  template <class T>
+  static HOST_DEVICE T of(T x, T scale, T alpha) {
+    return scale * (x > 0 ? x : alpha * std::expm1(x));
+  }
+  template <class T>
+  static HOST_DEVICE T back(T y, T dy, T scale, T alpha) {
+    return dy * (y > 0 ? scale : y + scale * alpha);
+  }
 };
-OARLOCK_REGISTER_SMOOTH(Sqrt);
+OARLOCK_REGISTER_SMOOTH(Selu);
 
-struct Pow : Smooth<Pow, float> {
-  static constexpr auto schema = "pow(X: T, factor: float = 1) -> Out";
-  static constexpr auto backward = "pow_backward(Value: T, Grad: T, factor: float = 1) -> Out";
+struct Softplus : Smooth<Softplus> {
+  static constexpr auto schema = "softplus(X: T) -> Out";
+  static constexpr auto backward = "softplus_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  static HOST_DEVICE auto of(auto x, auto factor) { return std::pow(x, factor); }
-  static HOST_DEVICE auto back(auto x, auto dy, auto factor) {
-    return factor == 0 ? 0 : dy * factor * std::pow(x, factor - 1);
+  template <class T>
+  static HOST_DEVICE T of(T x) {
+    return softplus(x);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy) {
+    return dy * logistic(x);
   }
 };
-OARLOCK_REGISTER_SMOOTH(Pow);
+OARLOCK_REGISTER_SMOOTH(Softplus);
 
-struct Abs : Unary<Abs> {
-  static constexpr auto schema = "abs(X: T) -> Out";
-  static HOST_DEVICE auto of(auto x) { return std::abs(x); }
-  static void grad(Gradient& g) { g.set("X", g.op("elementwise_mul", {g.of("Out"), g.op("sign", {g.value("X")})})); }
-};
-OARLOCK_REGISTER_OP(Abs, float, double);
-
-struct Cos : Unary<Cos> {
-  static constexpr auto schema = "cos(X: T) -> Out";
-  static HOST_DEVICE auto of(auto x) { return std::cos(x); }
-  static void grad(Gradient& g) {
-    const std::string slope = g.op("scale", {g.op("sin", {g.value("X")})}, {{"scale", -1.0}});
-    g.set("X", g.op("elementwise_mul", {g.of("Out"), slope}));
+struct SoftRelu : Smooth<SoftRelu, float> {
+  static constexpr auto schema = "soft_relu(X: T, threshold: float = 40) -> Out";
+  static constexpr auto backward = "soft_relu_backward(Value: T, Grad: T, threshold: float = 40) -> Out";
+  static constexpr auto kNeeds = "Out";
+  template <class T>
+  static HOST_DEVICE T of(T x, T threshold) {
+    return softplus(x < -threshold ? -threshold : x > threshold ? threshold : x);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T y, T dy, T threshold) {
+    return y > softplus(-threshold) && y < softplus(threshold) ? -dy * std::expm1(-y) : 0;
   }
 };
-OARLOCK_REGISTER_OP(Cos, float, double);
+OARLOCK_REGISTER_SMOOTH(SoftRelu);
 
-struct Sin : Unary<Sin> {
-  static constexpr auto schema = "sin(X: T) -> Out";
-  static HOST_DEVICE auto of(auto x) { return std::sin(x); }
-  static void grad(Gradient& g) { g.set("X", g.op("elementwise_mul", {g.of("Out"), g.op("cos", {g.value("X")})})); }
+struct LogSigmoid : Smooth<LogSigmoid> {
+  static constexpr auto schema = "logsigmoid(X: T) -> Out";
+  static constexpr auto backward = "logsigmoid_backward(Value: T, Grad: T) -> Out";
+  static constexpr auto kNeeds = "X";
+  template <class T>
+  static HOST_DEVICE T of(T x) {
+    return -softplus(-x);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy) {
+    return dy * logistic(-x);
+  }
 };
-OARLOCK_REGISTER_OP(Sin, float, double);
+OARLOCK_REGISTER_SMOOTH(LogSigmoid);
 
-struct Sign : Stepped<Sign> {
-  static constexpr auto schema = "sign(X: T) -> Out";
-  static HOST_DEVICE auto of(auto x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+struct HardSigmoid : Smooth<HardSigmoid, float, float> {
+  static constexpr auto schema = "hard_sigmoid(X: T, slope: float = 0.2, offset: float = 0.5) -> Out";
+  static constexpr auto backward =
+      "hard_sigmoid_backward(Value: T, Grad: T, slope: float = 0.2, offset: float = 0.5) -> Out";
+  static constexpr auto kNeeds = "Out";
+  template <class T>
+  static HOST_DEVICE T of(T x, T slope, T offset) {
+    const T line = slope * x + offset;
+    return line < 0 ? 0 : line > 1 ? 1 : line;
+  }
+  template <class T>
+  static HOST_DEVICE T back(T y, T dy, T slope, T /*offset*/) {
+    return y > 0 && y < 1 ? dy * slope : 0;
+  }
 };
-OARLOCK_REGISTER_OP(Sign, float, double);
+OARLOCK_REGISTER_SMOOTH(HardSigmoid);
 
-struct Floor : Stepped<Floor> {
-  static constexpr auto schema = "floor(X: T) -> Out";
-  static HOST_DEVICE auto of(auto x) { return std::floor(x); }
+struct Swish : Smooth<Swish, float> {
+  static constexpr auto schema = "swish(X: T, beta: float = 1) -> Out";
+  static constexpr auto backward = "swish_backward(Value: T, Grad: T, beta: float = 1) -> Out";
+  static constexpr auto kNeeds = "X";
+  template <class T>
+  static HOST_DEVICE T of(T x, T beta) {
+    return x * logistic(beta * x);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T beta) {
+    const T gate = logistic(beta * x);
+    return dy * gate * (1 + beta * x * (1 - gate));
+  }
 };
-OARLOCK_REGISTER_OP(Floor, float, double);
+OARLOCK_REGISTER_SMOOTH(Swish);
 
-struct Ceil : Stepped<Ceil> {
-  static constexpr auto schema = "ceil(X: T) -> Out";
-  static HOST_DEVICE auto of(auto x) { return std::ceil(x); }
+struct HardSwish : Smooth<HardSwish, float, float, float> {
+  static constexpr auto schema = "hard_swish(X: T, threshold: float = 6, scale: float = 6, offset: float = 3) -> Out";
+  static constexpr auto backward =
+      "hard_swish_backward(Value: T, Grad: T, threshold: float = 6, scale: float = 6, offset: float = 3) -> Out";
+  static constexpr auto kNeeds = "X";
+  template <class T>
+  static HOST_DEVICE T of(T x, T threshold, T scale, T offset) {
+    const T gate = x + offset;
+    return (gate < 0 ? 0 : gate > threshold ? threshold : gate) * x / scale;
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T threshold, T scale, T offset) {
+    const T gate = x + offset;
+    return dy * (gate <= 0 ? 0 : gate >= threshold ? threshold : gate + x) / scale;
+  }
 };
-OARLOCK_REGISTER_OP(Ceil, float, double);
+OARLOCK_REGISTER_SMOOTH(HardSwish);
+
+struct Mish : Smooth<Mish, float> {
+  static constexpr auto schema = "mish(X: T, threshold: float = 20) -> Out";
+  static constexpr auto backward = "mish_backward(Value: T, Grad: T, threshold: float = 20) -> Out";
+  static constexpr auto kNeeds = "X";
+  // Softplus, or beyond a positive threshold its asymptotes.
+  template <class T>
+  static HOST_DEVICE T ramp(T x, T threshold) {
+    return threshold <= 0 || std::abs(x) <= threshold ? softplus(x) : x > 0 ? x : std::exp(x);
+  }
+  template <class T>
+  static HOST_DEVICE T of(T x, T threshold) {
+    return x * std::tanh(ramp(x, threshold));
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T threshold) {
+    const T gate = std::tanh(ramp(x, threshold));
+    const T slope = threshold <= 0 || std::abs(x) <= threshold ? logistic(x) : x > 0 ? 1 : std::exp(x);
+    return dy * (gate + x * (1 - gate * gate) * slope);
+  }
+};
+OARLOCK_REGISTER_SMOOTH(Mish);
+
+struct Gelu : Smooth<Gelu, bool> {
+  static constexpr auto schema = "gelu(X: T, approximate: bool = false) -> Out";
+  static constexpr auto layer = "(x, approximate)";
+  static constexpr auto backward = "gelu_backward(Value: T, Grad: T, approximate: bool = false) -> Out";
+  static constexpr auto kNeeds = "X";
+  static constexpr double kHalfRoot = std::numbers::sqrt2 / 2;
+  static constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  static constexpr double kCubic = 0.044715;
+  // The standard normal distribution function.
+  template <class T>
+  static HOST_DEVICE T gate(T x, T approximate) {
+    return (1 + (approximate != 0 ? std::tanh(T(kSlope) * x * (1 + T(kCubic) * x * x)) : std::erf(T(kHalfRoot) * x))) /
+           2;
+  }
+  template <class T>
+  static HOST_DEVICE T of(T x, T approximate) {
+    return x * gate(x, approximate);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T approximate) {
+    const T p = gate(x, approximate);
+    const T density = approximate != 0 ? 2 * p * (1 - p) * (1 + 3 * T(kCubic) * x * x) : std::exp(-x * x / 2) / 2;
+    return dy * (p + x * T(kSlope) * density);
+  }
+};
+OARLOCK_REGISTER_SMOOTH(Gelu);
+
+struct ScaledTanh : Smooth<ScaledTanh, float, float> {
+  static constexpr auto schema = "stanh(X: T, scale_a: float = 0.67, scale_b: float = 1.7159) -> Out";
+  static constexpr auto backward =
+      "stanh_backward(Value: T, Grad: T, scale_a: float = 0.67, scale_b: float = 1.7159) -> Out";
+  static constexpr auto kNeeds = "X";
+  template <class T>
+  static HOST_DEVICE T of(T x, T scale_a, T scale_b) {
+    return scale_b * std::tanh(scale_a * x);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T scale_a, T scale_b) {
+    const T y = std::tanh(scale_a * x);
+    return dy * scale_a * scale_b * (1 - y * y);
+  }
+};
+OARLOCK_REGISTER_SMOOTH(ScaledTanh);
+
+struct TanhShrink : Smooth<TanhShrink> {
+  static constexpr auto schema = "tanh_shrink(X: T) -> Out";
+  static constexpr auto backward = "tanh_shrink_backward(Value: T, Grad: T) -> Out";
+  static constexpr auto kNeeds = "X";
+  template <class T>
+  static HOST_DEVICE T of(T x) {
+    return x - std::tanh(x);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy) {
+    return dy * std::tanh(x) * std::tanh(x);
+  }
+};
+OARLOCK_REGISTER_SMOOTH(TanhShrink);
+
+struct HardShrink : Smooth<HardShrink, float> {
+  static constexpr auto schema = "hard_shrink(X: T, threshold: float = 0.5) -> Out";
+  static constexpr auto layer = "(x, threshold=None)";
+  static constexpr auto backward = "hard_shrink_backward(Value: T, Grad: T, threshold: float = 0.5) -> Out";
+  static constexpr auto kNeeds = "X";
+  template <class T>
+  static HOST_DEVICE T of(T x, T threshold) {
+    return std::abs(x) <= threshold ? 0 : x;
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T threshold) {
+    return std::abs(x) > threshold ? dy : 0;
+  }
+};
+OARLOCK_REGISTER_SMOOTH(HardShrink);
+
+struct SoftShrink : Smooth<SoftShrink, float> {
+  static constexpr auto schema = "softshrink(X: T, lambda: float = 0.5) -> Out";
+  static constexpr auto layer = "(x, alpha=None)";
+  static constexpr auto backward = "softshrink_backward(Value: T, Grad: T, lambda: float = 0.5) -> Out";
+  static constexpr auto kNeeds = "X";
+  static Meta infer(const Meta& x, float lambda) {
+    require(lambda >= 0, "the threshold must not be negative, but is {}", lambda);
+    return x;
+  }
+  template <class T>
+  static HOST_DEVICE T of(T x, T lambda) {
+    return std::abs(x) <= lambda ? 0 : x - std::copysign(lambda, x);
+  }
+  template <class T>
+  static HOST_DEVICE T back(T x, T dy, T lambda) {
+    return std::abs(x) > lambda ? dy : 0;
+  }
+};
+OARLOCK_REGISTER_SMOOTH(SoftShrink);
 
 }  // namespace
 }  // namespace oarlock

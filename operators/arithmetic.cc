@@ -1,5 +1,6 @@
 // Copies, conversions, scaling and sums.
 #include "operators/host_access.h"
+#include "operators/scalar_math.h"
 #include "operators/sparse.h"
 
 namespace oarlock {
@@ -70,7 +71,9 @@ struct Scale {
     const T factor = static_cast<T>(scale);
     const T before = static_cast<T>(bias_after ? 0 : bias);
     const T after = static_cast<T>(bias_after ? bias : 0);
-    device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = factor * (x[i] + before) + after; });
+    device.map(x.size(), [=] HOST_DEVICE(int64_t i) {
+      out[i] = wrapping_sum(wrapping_product(factor, wrapping_sum(x[i], before)), after);
+    });
   }
 };
 OARLOCK_REGISTER_OP(Scale, float, double, int32_t, int64_t);
@@ -85,7 +88,7 @@ struct Increment {
   static void grad(Gradient& g) { g.set("X", g.op("assign", {g.of("Out")})); }
   template <class Device, class T>
   static void run(Device& device, In<T> x, float step, Out<T> out) {
-    device.map(1, [=] HOST_DEVICE(int64_t i) { out[i] = x[i] + static_cast<T>(step); });
+    device.map(1, [=] HOST_DEVICE(int64_t i) { out[i] = wrapping_sum(x[i], static_cast<T>(step)); });
   }
 };
 OARLOCK_REGISTER_OP(Increment, float, double, int32_t, int64_t);
@@ -120,7 +123,7 @@ struct Sum {
       if (std::exchange(first, false))
         device.copy(out.data(), x.data(), x.size());
       else
-        device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] += x[i]; });
+        device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = wrapping_sum(out[i], x[i]); });
     }
     if constexpr (std::is_floating_point_v<T>) {
       for (const Variable* term : terms) {

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "operators/broadcast.h"
+#include "operators/scalar_math.h"
 #include "operators/sparse.h"
 
 namespace oarlock {
@@ -55,7 +56,6 @@ struct Pairwise {
     map_pairs(device, context, x, y, axis, out, [] HOST_DEVICE(T a, T b) { return Self::of(a, b); });
   }
 
- private:
   // False unless Y is one row, one column or one number.
   template <class Device, class T>
   static bool run_flat(Device& device, In<T> x, In<T> y, int64_t axis, Out<T> out) {
@@ -78,7 +78,7 @@ struct Add : Pairwise<Add> {
   static constexpr bool kHot = true;
   template <class T>
   static HOST_DEVICE T of(T a, T b) {
-    return a + b;
+    return wrapping_sum(a, b);
   }
   static void grad(Gradient& g) {
     PairGradient p(g);
@@ -92,7 +92,7 @@ struct Subtract : Pairwise<Subtract> {
   static constexpr auto schema = "elementwise_sub(X: T, Y: T, axis: int = -1) -> Out";
   template <class T>
   static HOST_DEVICE T of(T a, T b) {
-    return a - b;
+    return wrapping_difference(a, b);
   }
   static void grad(Gradient& g) {
     PairGradient p(g);
@@ -107,7 +107,7 @@ struct Multiply : Pairwise<Multiply> {
   static constexpr bool kHot = true;
   template <class T>
   static HOST_DEVICE T of(T a, T b) {
-    return a * b;
+    return wrapping_product(a, b);
   }
   static Meta infer(const Meta& x, const Meta& y, int64_t axis) {
     if (x.kind != VarKind::kRows) return broadcast(x, y, axis);
@@ -130,7 +130,7 @@ OARLOCK_REGISTER_OP(Multiply, float, double, int32_t, int64_t);
 template <class T>
 HOST_DEVICE T quotient(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
-    if (b == -1) return static_cast<T>(0 - static_cast<std::make_unsigned_t<T>>(a));
+    if (b == -1) return wrapping_difference(T{0}, a);
   }
   return a / b;
 }
@@ -157,11 +157,31 @@ struct Remainder : Pairwise<Remainder> {
   static constexpr bool kDivides = true;
   template <class T>
   static HOST_DEVICE T of(T a, T b) {
-    const T rest = b == -1 ? 0 : a % b;
+    T rest = 0;
+    if constexpr (std::is_floating_point_v<T>)
+      rest = std::fmod(a, b);
+    else if (b != -1)
+      rest = a % b;
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
   }
+  static void grad(Gradient& g) {
+    PairGradient p(g);
+    p.set("X", g.of("Out"));
+    const std::string whole = g.op("floor", {p.pair("elementwise_div", g.value("X"), g.value("Y"))});
+    p.set("Y", p.negated(p.times(g.of("Out"), whole)));
+  }
 };
-OARLOCK_REGISTER_OP(Remainder, int32_t, int64_t);
+OARLOCK_REGISTER_OP(Remainder, float, double, int32_t, int64_t);
+
+struct FloorDivide : Pairwise<FloorDivide> {
+  static constexpr auto schema = "elementwise_floordiv(X: T, Y: T, axis: int = -1) -> Out";
+  static constexpr bool kDivides = true;
+  template <class T>
+  static HOST_DEVICE T of(T a, T b) {
+    return quotient(a, b) - ((a < 0) != (b < 0) && Remainder::of(a, b) != 0 ? 1 : 0);
+  }
+};
+OARLOCK_REGISTER_OP(FloorDivide, int32_t, int64_t);
 
 struct Maximum : Pairwise<Maximum> {
   static constexpr auto schema = "elementwise_max(X: T, Y: T, axis: int = -1) -> Out";
@@ -196,7 +216,13 @@ struct Power : Pairwise<Power> {
   static constexpr auto schema = "elementwise_pow(X: T, Y: T, axis: int = -1) -> Out";
   template <class T>
   static HOST_DEVICE T of(T a, T b) {
-    return std::pow(a, b);
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::pow(a, b);
+    } else {
+      T power = b < 0 && a != 1 && a != -1 ? 0 : 1;  // A fraction rounds towards zero.
+      for (; b != 0; b /= 2, a = wrapping_product(a, a)) power = b % 2 != 0 ? wrapping_product(power, a) : power;
+      return power;
+    }
   }
   static void grad(Gradient& g) {
     PairGradient p(g);
@@ -207,7 +233,7 @@ struct Power : Pairwise<Power> {
     p.set("Y", p.times(p.times(g.of("Out"), g.op("log", {x})), p.pair("elementwise_pow", x, y)));
   }
 };
-OARLOCK_REGISTER_OP(Power, float, double);
+OARLOCK_REGISTER_OP(Power, float, double, int32_t, int64_t);
 
 }  // namespace
 }  // namespace oarlock

@@ -5,15 +5,44 @@
 
 #include "framework/initializer.h"
 #include "framework/op.h"
+#include "operators/integers.h"
 
 namespace oarlock {
 namespace {
 
-Meta declared(const Ints& sizes, DType dtype) {
-  const Shape shape{std::span(sizes)};
-  require(shape.count() != kUnknown, "the shape {} must have no negative size", shape);
+Meta declared(const Shape& shape, DType dtype) {
+  require(std::ranges::all_of(shape, [](int64_t size) { return size >= 0; }), "the shape {} must have no negative size",
+          shape);
   return {dtype, shape};
 }
+
+// An op whose schema starts with the three ways to give a shape, and a type.
+struct Shaped {
+  static Meta infer(const Ints& listed, const Meta* whole, MetaList parts, DType dtype) {
+    Shape shape = expected_ints(listed, whole, parts);
+    if (!is_computed(whole, parts)) return declared(shape, dtype);
+    for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] = std::max(shape[axis], kUnknown);
+    return {dtype, shape};
+  }
+  template <class T, class Device>
+  static Out<T> sized(Device& device, const Ints& listed, const Variable* whole, VariableList parts, Variable& out) {
+    if (is_computed(whole, parts))
+      out.dense().reset(declared(actual_ints(device, listed, whole, parts), dtype_of<T>()));
+    return Out<T>(out.tensor());
+  }
+};
+
+// An op whose schema starts with an input that gives one size of a shape.
+struct BatchShaped {
+  static Meta infer(const Meta& input, const Ints& sizes, DType dtype, int64_t from, int64_t to) {
+    Shape shape{std::span(sizes)};
+    const int batch = shape.axis(to);
+    shape[batch] = 1;
+    require(std::ranges::min(shape) >= 0, "only the size on axis {} may be negative", to);
+    shape[batch] = input.dim(from);
+    return {dtype, shape};
+  }
+};
 
 template <class T>
 T converted(double value) {
@@ -37,13 +66,14 @@ T constant(double value, const std::string& text) {
   return converted<T>(value);
 }
 
-struct FillConstant {
+struct FillConstant : Shaped {
   static constexpr auto schema =
-      R"(fill_constant(shape: longs, dtype: int = 5, value: float = 0, str_value: string = "") -> Out)";
-  static Meta infer(const Ints& shape, DType dtype) { return declared(shape, dtype); }
+      "fill_constant(shape: longs = [], ShapeTensor: any?, ShapeTensorList: any[]?, dtype: int = 5, value: float = 0, "
+      R"(str_value: string = "") -> Out)";
   template <class Device, class T>
-  static void run(Device& device, const Ints& /*shape*/, DType /*dtype*/, double value, const std::string& text,
-                  Out<T> out) {
+  static void run(Device& device, const Ints& listed, const Variable* whole, VariableList parts, DType /*dtype*/,
+                  double value, const std::string& text, Variable& result) {
+    const Out<T> out = sized<T>(device, listed, whole, parts, result);
     device.fill(out.data(), out.size(), constant<T>(value, text));
   }
 };
@@ -54,12 +84,9 @@ struct FillBatch {
       "fill_constant_batch_size_like(Input: any, shape: ints, dtype: int = 5, input_dim_idx: int = 0, "
       R"(output_dim_idx: int = 0, value: float = 0, str_value: string = "") -> Out)";
   static Meta infer(const Meta& input, const Ints& sizes, DType dtype, int64_t from, int64_t to) {
-    Shape shape{std::span(sizes)};
-    const int batch = shape.axis(to);
-    shape[batch] = 1;
-    require(shape.count() != kUnknown, "only the size on axis {} may be negative", to);
-    shape[batch] = from == 0 && input.lod_level > 0 ? input.sequences() : input.dim(from);
-    return {dtype, shape};
+    Meta out = BatchShaped::infer(input, sizes, dtype, from, to);
+    if (from == 0 && input.lod_level > 0) out.shape[out.shape.axis(to)] = input.sequences();
+    return out;
   }
   template <class Device, class T>
   static void run(Device& device, const Variable& /*input*/, const Ints& /*shape*/, DType /*dtype*/, int64_t /*from*/,
@@ -97,7 +124,7 @@ struct AssignValue {
       "int64_values: longs = []) -> Out";
   static constexpr OpTraits traits{.host = true};
   static Meta infer(const Ints& shape, DType dtype, const Floats& floats, const Ints& ints, const Ints& longs) {
-    Meta out = declared(shape, dtype);
+    Meta out = declared(Shape(shape), dtype);
     const size_t given = is_floating(dtype) ? floats.size() : dtype == DType::kInt32 ? ints.size() : longs.size();
     require(static_cast<int64_t>(given) == out.count(), "{} values are given for {}", given, out);
     return out;
@@ -113,13 +140,13 @@ struct AssignValue {
 };
 OARLOCK_REGISTER_OP(AssignValue, float, int32_t, int64_t);
 
-// The distribution's attributes follow these two in the schema. Initializer reads them.
-struct Draw {
+// The distribution's attributes follow those of its shape. Initializer reads them.
+struct Draw : Shaped {
   static constexpr OpTraits traits{.random = true};
-  static Meta infer(const Ints& shape, DType dtype) { return declared(shape, dtype); }
   template <class Device, class T>
-  static void run(Device& device, Context& context, const Ints& /*shape*/, DType /*dtype*/, float /*first*/,
-                  float /*second*/, int64_t /*seed*/, Out<T> out) {
+  static void run(Device& device, Context& context, const Ints& listed, const Variable* whole, VariableList parts,
+                  DType /*dtype*/, float /*first*/, float /*second*/, int64_t /*seed*/, Variable& result) {
+    const Out<T> out = sized<T>(device, listed, whole, parts, result);
     const Random fallback = Random{context.scope_seed}.fork(static_cast<uint64_t>(context.draw));
     const std::optional<Initializer> found = Initializer::of(*context.op, fallback.key);
     if (!found) fail("{} is not an initializer", context.op->type);
@@ -129,21 +156,53 @@ struct Draw {
 
 struct Uniform : Draw {
   static constexpr auto schema =
-      "uniform_random(shape: longs, dtype: int = 5, min: float = -1, max: float = 1, seed: int = 0) -> Out";
+      "uniform_random(shape: longs = [], ShapeTensor: any?, ShapeTensorList: any[]?, dtype: int = 5, min: float = -1, "
+      "max: float = 1, seed: int = 0) -> Out";
 };
 OARLOCK_REGISTER_OP(Uniform, float, double);
 
 struct Normal : Draw {
   static constexpr auto schema =
-      "gaussian_random(shape: longs, dtype: int = 5, mean: float = 0, std: float = 1, seed: int = 0) -> Out";
+      "gaussian_random(shape: longs = [], ShapeTensor: any?, ShapeTensorList: any[]?, dtype: int = 5, mean: float = 0, "
+      "std: float = 1, seed: int = 0) -> Out";
 };
 OARLOCK_REGISTER_OP(Normal, float, double);
 
 struct TruncatedNormal : Draw {
   static constexpr auto schema =
-      "truncated_gaussian_random(shape: ints, dtype: int = 5, mean: float = 0, std: float = 1, seed: int = 0) -> Out";
+      "truncated_gaussian_random(shape: ints, ShapeTensor: any?, ShapeTensorList: any[]?, dtype: int = 5, mean: float "
+      "= 0, std: float = 1, seed: int = 0) -> Out";
 };
 OARLOCK_REGISTER_OP(TruncatedNormal, float, double);
+
+template <Initializer::Kind kKind>
+struct DrawBatch : BatchShaped {
+  static constexpr OpTraits traits{.random = true};
+  template <class Device, class T>
+  static void run(Device& device, Context& context, const Variable& /*input*/, const Ints& /*shape*/, DType /*dtype*/,
+                  int64_t /*from*/, int64_t /*to*/, double first, double second, int64_t seed, Out<T> out) {
+    const Random random =
+        seed != 0 ? Random{static_cast<uint64_t>(seed)}.fork(context.op_key) : context.random(0).fork(context.replica);
+    const Initializer initializer{kKind, first, second, random};
+    device.map(out.size(), [=] HOST_DEVICE(int64_t i) { out[i] = initializer.at<T>(i); });
+  }
+};
+
+struct UniformBatch : DrawBatch<Initializer::Kind::kUniform> {
+  static constexpr auto schema =
+      "uniform_random_batch_size_like(Input: any, shape: ints, dtype: int = 5, input_dim_idx: int = 0, "
+      "output_dim_idx: int = 0, min: float = -1, max: float = 1, seed: int = 0) -> Out";
+  static constexpr auto layer = "(input, shape, dtype='float32', ...)";
+};
+OARLOCK_REGISTER_OP(UniformBatch, float, double);
+
+struct NormalBatch : DrawBatch<Initializer::Kind::kNormal> {
+  static constexpr auto schema =
+      "gaussian_random_batch_size_like(Input: any, shape: ints, dtype: int = 5, input_dim_idx: int = 0, "
+      "output_dim_idx: int = 0, mean: float = 0, std: float = 1, seed: int = 0) -> Out";
+  static constexpr auto layer = "(input, shape, input_dim_idx, output_dim_idx, mean, std, seed, dtype='float32')";
+};
+OARLOCK_REGISTER_OP(NormalBatch, float, double);
 
 }  // namespace
 }  // namespace oarlock

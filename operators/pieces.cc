@@ -1,4 +1,5 @@
 // Joining tensors, and cutting pieces out of them.
+#include "operators/integers.h"
 #include "operators/layout.h"
 #include "operators/shape_rules.h"
 
@@ -83,7 +84,7 @@ struct Concat {
     join(device, pieces, Lines::along(out.shape(), axis).outer, out);
   }
 };
-OARLOCK_REGISTER_OP(Concat, float, double, int32_t, int64_t);
+OARLOCK_REGISTER_OP(Concat, float, double, int32_t, int64_t, bool);
 
 struct ConcatBackward {
   static constexpr auto schema = "concat_backward(Grad: T, X: T[], axis: int) -> Out[]";
@@ -112,7 +113,9 @@ struct Split {
       return outs.assign(num, piece(size == kUnknown ? kUnknown : size / num));
     }
     int64_t given = 0;
-    for (const int64_t length : sections) given += std::max<int64_t>(length, 0);
+    for (const int64_t length : sections) {
+      require(!__builtin_add_overflow(given, std::max<int64_t>(length, 0), &given), "the sections are too long");
+    }
     const auto open = std::ranges::count(sections, -1);
     require(
         open <= 1 && std::ranges::min(sections) >= -1 && (size == kUnknown || (open ? given <= size : given == size)),
@@ -125,7 +128,7 @@ struct Split {
     cut(device, x, axis, outs);
   }
 };
-OARLOCK_REGISTER_OP(Split, float, double, int32_t, int64_t);
+OARLOCK_REGISTER_OP(Split, float, double, int32_t, int64_t, bool);
 
 struct Stack {
   static constexpr auto schema = "stack(X: T[], axis: int = 0) -> Y";
@@ -151,82 +154,85 @@ struct Stack {
     join(device, pieces, Lines::along(out.shape(), axis).outer, out);
   }
 };
-OARLOCK_REGISTER_OP(Stack, float, double, int32_t, int64_t);
+OARLOCK_REGISTER_OP(Stack, float, double, int32_t, int64_t, bool);
 
-// A box inside an array. Bounds count as in Python's slices.
-struct Box {
-  Shape shape;
-  Shape corner;
-
-  Box(const Shape& whole, const Ints& axes, const Ints& starts, const Ints& ends) : shape(whole), corner(whole) {
-    require(starts.size() == axes.size() && ends.size() == axes.size(), "each axis needs one start and one end");
-    for (int axis = 0; axis < whole.rank(); ++axis) corner[axis] = 0;
-    for (size_t k = 0; k < axes.size(); ++k) {
-      const int axis = whole.axis(axes[k]);
-      const int64_t size = whole[axis];
-      if (size == kUnknown) continue;
-      const auto bound = [=](int64_t at) { return std::clamp<int64_t>(at < 0 ? at + size : at, 0, size); };
-      corner[axis] = bound(starts[k]);
-      shape[axis] = std::max<int64_t>(bound(ends[k]) - corner[axis], 0);
-    }
-  }
-  int64_t start(const Shape& whole) const {
-    int64_t offset = 0;
-    for (int axis = 0; axis < whole.rank(); ++axis) offset += corner[axis] * stride(whole, axis);
-    return shape.count() == 0 ? 0 : offset;
-  }
-  Strided view(const Shape& whole) const {
-    Strided view;
-    for (int axis = 0; axis < whole.rank(); ++axis) view.add_axis(shape[axis], stride(whole, axis));
-    return view;
-  }
-};
-
-struct Slice {
-  static constexpr auto schema =
-      "slice(Input: T, axes: ints, starts: ints, ends: ints, decrease_axis: ints = []) -> Out";
-  static Meta infer(const Meta& x, const Ints& axes, const Ints& starts, const Ints& ends, const Ints& dropped) {
-    const Box box(x.shape, axes, starts, ends);
-    Axes gone;
-    for (const int64_t axis : dropped) {
-      require(compatible(box.shape[x.shape.axis(axis)], 1), "the index on axis {} is out of range", axis);
-      gone.set(x.shape.axis(axis));
-    }
-    Shape shape;
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      if (!gone[axis]) shape.push_back(box.shape[axis]);
-    }
-    const bool cuts_rows = std::ranges::any_of(axes, [&](int64_t axis) { return x.shape.axis(axis) == 0; });
-    return (cuts_rows ? x.without_lod() : x).with_shape(at_least_one_axis(shape));
+struct Unstack {
+  static constexpr auto schema = "unstack(X: T, axis: int = 0, num: int) -> Y[]";
+  static void infer(Results& outs, const Meta& x, int64_t axis, int64_t num) {
+    require(num > 0 && num <= Split::kMostPieces && compatible(x.dim(axis), num), "axis {} does not hold {} pieces",
+            axis, num);
+    outs.assign(num, Meta{x.dtype, at_least_one_axis(without_axis(x.shape, axis))});
   }
   static void grad(Gradient& g) {
-    g.set("Input", g.op("slice_backward", {g.of("Out"), g.value("Input")}, g.attributes()));
+    g.set("X", g.op("unstack_backward", {g.of_all("Y"), values_if_any(g, "X")}, {{"axis", g.attribute("axis")}}));
   }
   template <class Device, class T>
-  static void run(Device& device, In<T> x, const Ints& axes, const Ints& starts, const Ints& ends,
-                  const Ints& /*dropped*/, Out<T> out) {
-    const Box box(x.shape(), axes, starts, ends);
-    copy_strided(device, out.data(), x.data() + box.start(x.shape()), box.view(x.shape()));
+  static void run(Device& device, In<T> x, int64_t axis, int64_t /*num*/, OutList<T> outs) {
+    cut(device, x, axis, outs);
   }
 };
-OARLOCK_REGISTER_OP(Slice, float, double, int32_t, int64_t);
+OARLOCK_REGISTER_OP(Unstack, float, double, int32_t, int64_t, bool);
 
-struct SliceBackward {
-  static constexpr auto schema = "slice_backward(Grad: T, Input: T, axes: ints, starts: ints, ends: ints) -> Out";
-  static Meta infer(const Meta& grad, const Meta& x, const Ints& axes, const Ints& starts, const Ints& ends) {
-    require(compatible(grad.count(), Box(x.shape, axes, starts, ends).shape.count()), "Grad does not fit the slice");
-    return x;
+// Only X tells whether pieces of one element came from a vector. Fluid's own gradient op does not name it.
+struct UnstackBackward {
+  static constexpr auto schema = "unstack_backward(Grad: T[], X: T?, axis: int) -> Out";
+  static Meta infer(MetaList grads, const Meta* x, int64_t axis) {
+    const Meta stacked = Stack::infer(grads, axis);
+    return x != nullptr && compatible(x->count(), stacked.count()) && x->rank() == 1 ? *x : stacked;
   }
   template <class Device, class T>
-  static void run(Device& device, In<T> grad, const Variable& /*x*/, const Ints& axes, const Ints& starts,
-                  const Ints& ends, Out<T> out) {
-    const Box box(out.shape(), axes, starts, ends);
-    T* corner = out.data() + box.start(out.shape());
-    device.fill(out.data(), out.size(), T{0});
-    for_each_strided(device, box.view(out.shape()), [=] HOST_DEVICE(int64_t k, int64_t at) { corner[at] = grad[k]; });
+  static void run(Device& device, InList<T> grads, const Variable* /*x*/, int64_t axis, Out<T> out) {
+    join(device, grads, Lines::along(out.shape(), axis).outer, out);
   }
 };
-OARLOCK_REGISTER_OP(SliceBackward, float, double);
+OARLOCK_REGISTER_OP(UnstackBackward, float, double);
+
+// Row i of the result is row i of the input that Ids[i] names.
+struct Multiplex {
+  static constexpr auto schema = "multiplex(X: T[], Ids: any) -> Out";
+  static constexpr auto layer = "(inputs, index)";
+  static Meta infer(MetaList choices, const Meta& ids) {
+    Stack::infer(choices, 0);
+    require(compatible(ids.shape, Shape{choices[0]->dim(0), 1}), "Ids must hold one index for each row");
+    return *choices[0];
+  }
+  static void grad(Gradient& g) {
+    const size_t count = g.values("X").size();
+    const Attributes attributes = {{"num", static_cast<int64_t>(count)}};
+    g.set_all("X", g.op_outputs("multiplex_backward", {g.of("Out"), g.value("Ids")}, attributes, count));
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, InList<T> choices, const Variable& index, Out<T> out) {
+    const std::span<const int64_t> listed = as_int64(device, context.scratch[0], index);
+    require_indices(device, listed, std::ssize(choices), "index");
+    const int64_t* ids = listed.data();
+    for (int64_t k = 0; k < std::ssize(choices); ++k) {
+      const In<T> x = choices[k];
+      device.map_2d(out.rows(), out.columns(), [=] HOST_DEVICE(int64_t i, int64_t j) {
+        if (ids[i] == k) out(i, j) = x(i, j);
+      });
+    }
+  }
+};
+OARLOCK_REGISTER_OP(Multiplex, float, double, int32_t, int64_t);
+
+struct MultiplexBackward {
+  static constexpr auto schema = "multiplex_backward(Grad: T, Ids: any, num: int) -> Out[]";
+  static void infer(Results& outs, const Meta& grad, const Meta& ids, int64_t num) {
+    require(num > 0 && num <= Split::kMostPieces && compatible(ids.count(), grad.dim(0)), "Grad does not fit Ids");
+    outs.assign(num, grad);
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> grad, const Variable& index, int64_t num, OutList<T> outs) {
+    const int64_t* ids = as_int64(device, context.scratch[0], index).data();
+    for (int64_t k = 0; k < num; ++k) {
+      const Out<T> out = outs[k];
+      device.map_2d(out.rows(), out.columns(),
+                    [=] HOST_DEVICE(int64_t i, int64_t j) { out(i, j) = ids[i] == k ? grad(i, j) : 0; });
+    }
+  }
+};
+OARLOCK_REGISTER_OP(MultiplexBackward, float, double);
 
 }  // namespace
 }  // namespace oarlock

@@ -1,8 +1,10 @@
-// Sums, means and extremes over some axes.
+// Sums, means, products and extremes over some axes.
 #include <limits>
 
 #include "operators/broadcast.h"
+#include "operators/scalar_math.h"
 #include "operators/shape_rules.h"
+#include "operators/term.h"
 
 namespace oarlock {
 namespace {
@@ -36,18 +38,45 @@ struct Reduction {
   }
 };
 
+// `Self::combine` joins two elements, and `Self::identity` is the result of none.
+template <class Self>
+struct Folding : Reduction {
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> input, const Ints& dims, bool /*keep*/, bool all,
+                  Out<T> out) {
+    const Fold fold(input.shape(), folded_axes(input.shape(), dims, all));
+    const T* x = fold.arrange(device, context.scratch[0], input.data());
+    const Lines lines = fold.lines;
+    device.reduce(
+        out.data(), out.size(), lines.extent, Self::template identity<T>(),
+        [=] HOST_DEVICE(int64_t i, int64_t j) { return x[lines.at(i, j)]; },
+        [] HOST_DEVICE(T a, T b) { return Self::combine(a, b); });
+  }
+};
+
 template <class Device, class T>
 void divide_all(Device& device, T* values, int64_t count, int64_t divisor) {
   device.map(count, [=] HOST_DEVICE(int64_t i) { values[i] /= static_cast<T>(divisor); });
 }
 
-struct ReduceSum : Reduction {
+struct ReduceSum : Folding<ReduceSum> {
   static constexpr auto schema =
       "reduce_sum(X: T, dim: ints = [0], keep_dim: bool = false, reduce_all: bool = false) -> Out";
+  template <class T>
+  static T identity() {
+    return 0;
+  }
+  template <class T>
+  static HOST_DEVICE T combine(T a, T b) {
+    return wrapping_sum(a, b);
+  }
   static void grad(Gradient& g) { g.set("X", spread(g, g.of("Out"))); }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, const Ints& dims, bool /*keep*/, bool all, Out<T> out) {
-    sum_axes(device, context.scratch[0], out.data(), x.data(), Fold(x.shape(), folded_axes(x.shape(), dims, all)));
+    if constexpr (std::is_integral_v<T>)
+      Folding::run<Device, T>(device, context, x, dims, false, all, out);
+    else
+      sum_axes(device, context.scratch[0], out.data(), x.data(), Fold(x.shape(), folded_axes(x.shape(), dims, all)));
   }
 };
 OARLOCK_REGISTER_OP(ReduceSum, float, double, int32_t, int64_t);
@@ -59,14 +88,16 @@ struct ReduceMean : Reduction {
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, const Ints& dims, bool /*keep*/, bool all, Out<T> out) {
     const Fold fold(x.shape(), folded_axes(x.shape(), dims, all));
-    sum_axes(device, context.scratch[0], out.data(), x.data(), fold);
+    require(std::is_floating_point_v<T> || fold.lines.extent > 0, "an empty axis of integers has no mean");
+    ReduceSum::run<Device, T>(device, context, x, dims, false, all, out);
     divide_all(device, out.data(), out.size(), fold.lines.extent);
   }
 };
-OARLOCK_REGISTER_OP(ReduceMean, float, double);
+OARLOCK_REGISTER_OP(ReduceMean, float, double, int32_t, int64_t);
 
 struct Mean {
   static constexpr auto schema = "mean(X: T) -> Out";
+  static constexpr auto layer = "(x, name)";
   static Meta infer(const Meta& x) { return {x.dtype, {1}}; }
   static void grad(Gradient& g) {
     g.set("X", g.op("reduce_backward", {g.of("Out"), g.value("X")}, {{"reduce_all", true}, {"divide", true}}));
@@ -78,8 +109,54 @@ struct Mean {
 };
 OARLOCK_REGISTER_OP(Mean, float, double);
 
+struct ReduceProduct : Folding<ReduceProduct> {
+  static constexpr auto schema =
+      "reduce_prod(X: T, dim: ints = [0], keep_dim: bool = false, reduce_all: bool = false) -> Out";
+  template <class T>
+  static T identity() {
+    return 1;
+  }
+  template <class T>
+  static HOST_DEVICE T combine(T a, T b) {
+    return wrapping_product(a, b);
+  }
+  // The product of the other elements. Zeros are counted apart, since they cannot be divided out.
+  static void grad(Gradient& g) {
+    const auto over_line = [&](const char* type, const Term& term) {
+      return Term(g, spread(g, term.through(type, g.attributes())));
+    };
+    const Term x = value_of(g, "X");
+    const Term is_zero = 1 - x.through("sign").through("abs");
+    const Term nonzero = x + is_zero;
+    const Term no_other_zero = 1 - (over_line("reduce_sum", is_zero) - is_zero).through("sign");
+    g.set("X", Term(g, spread(g, g.of("Out"))) * over_line("reduce_prod", nonzero) / nonzero * no_other_zero);
+  }
+};
+OARLOCK_REGISTER_OP(ReduceProduct, float, double, int32_t, int64_t);
+
+template <bool kAll>
+struct Quantifier : Folding<Quantifier<kAll>> {
+  template <class T>
+  static T identity() {
+    return kAll;
+  }
+  static HOST_DEVICE bool combine(bool a, bool b) { return kAll ? a && b : a || b; }
+};
+
+struct ReduceAll : Quantifier<true> {
+  static constexpr auto schema =
+      "reduce_all(X: T, dim: ints = [0], keep_dim: bool = false, reduce_all: bool = false) -> Out";
+};
+OARLOCK_REGISTER_OP(ReduceAll, bool);
+
+struct ReduceAny : Quantifier<false> {
+  static constexpr auto schema =
+      "reduce_any(X: T, dim: ints = [0], keep_dim: bool = false, reduce_all: bool = false) -> Out";
+};
+OARLOCK_REGISTER_OP(ReduceAny, bool);
+
 template <bool kLargest>
-struct Extreme : Reduction {
+struct Extreme : Folding<Extreme<kLargest>> {
   static Meta infer(const Meta& x, const Ints& dims, bool keep, bool all) {
     Meta out = Reduction::infer(x, dims, keep, all);
     require(x.count() != 0 || out.count() <= 0, "an empty axis has no extreme");
@@ -87,21 +164,18 @@ struct Extreme : Reduction {
   }
   // As in Fluid, each of several equal extremes gets the whole gradient.
   static void grad(Gradient& g) {
-    g.set("X", g.op("extreme_backward", {g.value("X"), spread(g, g.value("Out")), spread(g, g.of("Out"))}));
+    const std::string extreme = Reduction::spread(g, g.value("Out"));
+    g.set("X", g.op("extreme_backward", {g.value("X"), extreme, Reduction::spread(g, g.of("Out"))}));
   }
-  template <class Device, class T>
-  static void run(Device& device, Context& context, In<T> input, const Ints& dims, bool /*keep*/, bool all,
-                  Out<T> out) {
+  template <class T>
+  static T identity() {
     using Limits = std::numeric_limits<T>;
-    constexpr T kTop = Limits::has_infinity ? Limits::infinity() : Limits::max();
-    constexpr T kBottom = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-    const Fold fold(input.shape(), folded_axes(input.shape(), dims, all));
-    const T* x = fold.arrange(device, context.scratch[0], input.data());
-    const Lines lines = fold.lines;
-    device.reduce(
-        out.data(), out.size(), lines.extent, kLargest ? kBottom : kTop,
-        [=] HOST_DEVICE(int64_t i, int64_t j) { return x[lines.at(i, j)]; },
-        [] HOST_DEVICE(T a, T b) { return (kLargest ? a < b : b < a) || std::isnan(b) ? b : a; });
+    if constexpr (Limits::has_infinity) return kLargest ? -Limits::infinity() : Limits::infinity();
+    return kLargest ? Limits::lowest() : Limits::max();
+  }
+  template <class T>
+  static HOST_DEVICE T combine(T a, T b) {
+    return (kLargest ? a < b : b < a) || is_nan(b) ? b : a;
   }
 };
 
@@ -116,6 +190,37 @@ struct ReduceMin : Extreme<false> {
       "reduce_min(X: T, dim: ints = [0], keep_dim: bool = false, reduce_all: bool = false) -> Out";
 };
 OARLOCK_REGISTER_OP(ReduceMin, float, double, int32_t, int64_t);
+
+struct CumulativeSum {
+  static constexpr auto schema = "cumsum(X: T, axis: int = -1, exclusive: bool = false, reverse: bool = false) -> Out";
+  static constexpr auto layer = "(x, axis=None, exclusive=None, reverse=None)";
+  static Meta infer(const Meta& x, int64_t axis) {
+    x.shape.axis(axis);
+    return x;
+  }
+  static void grad(Gradient& g) {
+    Attributes mirrored = g.attributes();
+    mirrored["reverse"] = !g.attribute_as<bool>("reverse");
+    g.set("X", g.op("cumsum", {g.of("Out")}, mirrored));
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, int64_t axis, bool exclusive, bool reverse, Out<T> out) {
+    const Lines lines = Lines::along(x.shape(), axis);
+    device.map(
+        lines.count(),
+        [=] HOST_DEVICE(int64_t line) {
+          T total = 0;
+          for (int64_t j = 0; j < lines.extent; ++j) {
+            const int64_t at = lines.at(line, reverse ? lines.extent - 1 - j : j);
+            const T before = total;
+            total = wrapping_sum(total, x[at]);
+            out[at] = exclusive ? before : total;
+          }
+        },
+        lines.extent);
+  }
+};
+OARLOCK_REGISTER_OP(CumulativeSum, float, double, int32_t, int64_t);
 
 struct ReduceBackward {
   static constexpr auto schema =

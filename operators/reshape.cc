@@ -1,4 +1,5 @@
 // The same elements under another shape, or in another order of axes.
+#include "operators/integers.h"
 #include "operators/layout.h"
 #include "operators/shape_rules.h"
 
@@ -18,9 +19,21 @@ struct Reshaping {
 
 // A size of 0 keeps the input's, and one size of -1 takes what is left.
 struct Reshape : Reshaping<const Ints&> {
-  static constexpr auto schema = "reshape2(X: T, shape: ints) -> Out, XShape";
-  static WithCarrier infer(const Meta& x, const Ints& sizes) {
-    const Shape asked{std::span(sizes)};
+  static constexpr auto schema = "reshape2(X: T, shape: ints = [], Shape: any?, ShapeTensor: any[]?) -> Out, XShape";
+  static WithCarrier infer(const Meta& x, const Ints& listed, const Meta* whole, MetaList parts) {
+    Shape shape = expected_ints(listed, whole, parts);
+    if (!is_computed(whole, parts)) return {reshaped(x, shape), shape_carrier(x)};
+    for (int axis = 0; axis < shape.rank(); ++axis)
+      shape[axis] = shape[axis] == 0 ? x.dim(axis) : std::max(shape[axis], kUnknown);
+    return {x.with_shape(at_least_one_axis(shape)), shape_carrier(x)};
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, const Ints& listed, const Variable* whole, VariableList parts,
+                  Variable& out) {
+    if (is_computed(whole, parts)) out.dense().reset(reshaped(x.meta(), actual_ints(device, listed, whole, parts)));
+    device.copy(out.tensor().mutable_data<T>(), x.data(), x.size());
+  }
+  static Meta reshaped(const Meta& x, const Shape& asked) {
     Shape shape = at_least_one_axis(asked);
     int open = -1;
     for (int axis = 0; axis < asked.rank(); ++axis) {
@@ -35,7 +48,7 @@ struct Reshape : Reshaping<const Ints&> {
     require(!known || (open < 0 ? have == given : given > 0 && have % given == 0),
             "{} elements do not fit the shape {}", have, asked);
     if (open >= 0) shape[open] = known ? have / given : kUnknown;
-    return {x.with_shape(shape), shape_carrier(x)};
+    return x.with_shape(shape);
   }
 };
 OARLOCK_REGISTER_OP(Reshape, float, double, int32_t, int64_t, bool);
@@ -120,7 +133,7 @@ struct Transpose {
     copy_strided(device, out.data(), x.data(), view);
   }
 };
-OARLOCK_REGISTER_OP(Transpose, float, double, int32_t, int64_t);
+OARLOCK_REGISTER_OP(Transpose, float, double, int32_t, int64_t, bool);
 
 }  // namespace
 }  // namespace oarlock

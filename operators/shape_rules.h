@@ -20,6 +20,11 @@ inline Shape joined(Shape first, const Shape& second) {
   return first;
 }
 
+inline Shape without_axis(const Shape& shape, int64_t axis) {
+  const int at = shape.axis(axis);
+  return joined(shape.slice(0, at), shape.slice(at + 1, shape.rank()));
+}
+
 // Fluid has no tensors of rank 0.
 inline Shape at_least_one_axis(const Shape& shape) { return shape.rank() == 0 ? Shape{1} : shape; }
 

@@ -120,6 +120,8 @@ nb::list describe_schema(std::string_view type) {
     described["name"] = entry.name;
     described["list"] = entry.list;
     described["optional"] = entry.optional;
+    described["of_ints"] =
+        entry.attribute_type == AttributeType::kInts || entry.attribute_type == AttributeType::kLongs;
     described["updates"] = entry.updates;
     described["default"] = entry.fallback ? to_python(*entry.fallback) : nb::none();
     entries.append(described);
@@ -152,6 +154,7 @@ void bind_program(nb::module_& module) {
           nb::rv_policy::reference_internal);
   module.def("op_types", &op_types);
   module.def("op_schema", &describe_schema);
+  module.def("op_layer", [](std::string_view type) { return get_op(type).layer; });
   module.def("op_is_rowwise", [](std::string_view type) { return get_op(type).traits.rowwise; });
   module.def("op_has_gradient", [](std::string_view type) { return get_op(type).grad != nullptr; });
 }

@@ -65,3 +65,4 @@ class Op:
     constant_outputs: tuple = ()  # Of floating point, but no gradient flows back from them.
     working_outputs: tuple = ()  # Only the op's own gradient reads them, so the reference leaves them out.
     dtypes: tuple = ("float32", "float64")  # That its floating-point inputs may have.
+    counts: dict = field(default_factory=dict)  # An input -> the part whose "gradient" is counts, not a derivative.

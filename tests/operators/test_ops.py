@@ -1,21 +1,13 @@
 """Values, inferred shapes, gradients and errors of every registered op, from the tables in tables/."""
 
-import importlib
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from oarlock import _core, fluid
 from oarlock.errors import Error
-from operators.rows import Floats, Ragged, Sequences, Sparse
+from operators.rows import Sequences, Sparse
+from operators.trial import HERE, OPS, Trial, densified, expected_of, split_case
 
-HERE = Path(__file__).parent
-OPS = [
-    op
-    for path in sorted((HERE / "tables").glob("*.py"))
-    for op in importlib.import_module(f"operators.tables.{path.stem}").OPS
-]
 # Ops that have no single right value, or need a table or a cluster: the test that covers each, from tests/.
 ELSEWHERE = {
     "pull": "distributed/test_training.py",
@@ -32,83 +24,6 @@ ELSEWHERE = {
 }
 CASES = [pytest.param(op, case, id=f"{op.type}-{i}") for op in OPS for i, case in enumerate(op.cases)]
 REJECTS = [pytest.param(op, *reject, id=f"{op.type}-{i}") for op in OPS for i, reject in enumerate(op.rejects.items())]
-
-
-class Trial:
-    """One case as a program: `feed` holds its inputs, `given` what the reference sees, and `results` its outputs."""
-
-    def __init__(self, op, case, dtype, open_batch=False):
-        self.random = np.random.default_rng(7)
-        self.dtype, self.open_batch = dtype, open_batch
-        self.block = fluid.default_main_program().global_block()
-        self.feed, self.lengths, self.slots, self.given = {}, {}, {}, {}
-        attrs = {name: value for name, value in case.items() if not name[0].isupper()}
-        inputs = {}
-        for slot in [name for name in case if name not in attrs]:
-            many = isinstance(case[slot], list)
-            pairs = [self.declare(slot, spec) for spec in (case[slot] if many else [case[slot]])]
-            inputs[slot] = [variable for variable, _ in pairs]
-            self.given[slot.replace("@", "_")] = [value for _, value in pairs] if many else pairs[0][1]
-        self.given.update(attrs)
-        outputs, self.results = {}, []
-        for entry in op.outputs:
-            slot, _, count = entry.partition("*")
-            updated = slot in inputs
-            if not updated:
-                outputs[slot] = [self.block.create_var() for _ in range(int(count or 1))]
-            self.results += [(slot, variable) for variable in (inputs if updated else outputs)[slot]]
-        outputs.update({slot: self.block.create_var() for slot in op.working_outputs})
-        self.block.append_op(type=op.type, inputs=inputs, outputs=outputs, attrs=attrs)
-
-    def declare(self, slot, spec):
-        if isinstance(spec, Sparse):
-            return self.declare_sparse(spec)
-        name = f"input{len(self.feed)}"
-        if isinstance(spec, Sequences):
-            self.given["lengths"] = self.lengths[name] = spec.lengths
-            spec = spec.values
-        spec = Floats(spec) if isinstance(spec, tuple) else spec
-        value = self.random.uniform(spec.low, spec.high, spec.shape) if isinstance(spec, Floats) else spec
-        value = value.astype(self.dtype) if value.dtype.kind == "f" else value
-        self.feed[name], self.slots[name] = value, slot
-        shape = (-1, *value.shape[1:]) if self.open_batch and not slot.startswith("Stat") else value.shape
-        variable = self.block.create_var(name=name, shape=shape, dtype=value.dtype, lod_level=int(name in self.lengths))
-        given = value.copy()
-        if name in self.lengths:
-            given = given.view(Ragged)
-            given.lengths = self.lengths[name]
-        return variable, given
-
-    def declare_sparse(self, spec):
-        ids, _ = self.declare("", np.array(spec.ids, "int64").reshape(-1, 1))
-        grad, values = self.declare("", (len(spec.ids), spec.shape[1]))
-        rows = self.block.create_var()
-        inputs = {"W": fluid.layers.zeros(spec.shape, self.dtype), "Ids": ids, "Grad": grad}
-        self.block.append_op("lookup_table_backward", inputs, {"Out": rows}, {"is_sparse": True})
-        dense = np.zeros(spec.shape, self.dtype)
-        np.add.at(dense, np.clip(spec.ids, 0, spec.shape[0] - 1).astype(int), values)
-        return rows, dense
-
-    def run(self, variables, **changed):
-        feed = {**self.feed, **changed}
-        for name, lengths in self.lengths.items():
-            feed[name] = fluid.create_lod_tensor(feed[name], [lengths], fluid.CPUPlace())
-        fetched = fluid.Executor(fluid.CPUPlace()).run(feed=feed, fetch_list=variables, return_numpy=False)
-        self.fetched_lengths = [each.recursive_sequence_lengths() for each in fetched]
-        return [np.array(each) for each in fetched]
-
-
-def densified(variable):
-    if variable.type != fluid.core.VarDesc.VarType.SELECTED_ROWS:
-        return variable
-    return fluid.layers.sums([fluid.layers.zeros_like(variable), variable])
-
-
-def expected_of(op, trial):
-    expected = op.reference(**trial.given)
-    results = list(expected) if len(trial.results) > 1 else [expected]
-    trial.expected_lengths = {i: [list(each.lengths)] for i, each in enumerate(results) if isinstance(each, Sequences)}
-    return [np.asarray(each.values if isinstance(each, Sequences) else each) for each in results]
 
 
 def test_every_registered_op_is_tested():
@@ -148,33 +63,56 @@ def test_shapes_with_an_unknown_batch(op, case):
 
 
 def differentiable(op, case):
-    inputs = [given if isinstance(given, list) else [given] for slot, given in case.items() if slot[0].isupper()]
-    values = [each.values if isinstance(each, Sequences) else each for given in inputs for each in given]
-    is_float = [not isinstance(each, np.ndarray) or each.dtype.kind == "f" for each in values]
+    values = [
+        each for given in split_case(op, case)[0].values() for each in (given if isinstance(given, list) else [given])
+    ]
+    arrays = [each.values if isinstance(each, Sequences) else each for each in values]
+    is_float = [not isinstance(each, np.ndarray) or each.dtype.kind == "f" for each in arrays]
     return op.gradients != () and any(is_float) and not any(isinstance(each, Sparse) for each in values)
+
+
+def test_every_gradient_rule_is_checked():
+    checked = {op.type for op in OPS if any(differentiable(op, case) for case in op.cases)} | set(ELSEWHERE)
+    assert {name for name in _core.op_types() if _core.op_has_gradient(name)} - checked == set()
 
 
 @pytest.mark.parametrize(("op", "case"), [each for each in CASES if differentiable(*each.values)])
 def test_gradients(op, case):
+    """Through each output alone, since a rule may take another path when no gradient reaches the others."""
     trial = Trial(op, case, "float64")
+    places = [
+        place
+        for place, ((slot, _), expected) in enumerate(zip(trial.results, expected_of(op, trial)))
+        if expected.dtype.kind == "f" and slot not in op.constant_outputs
+    ]
+    for through in [places] + [[place] for place in places if len(places) > 1]:
+        with fluid.program_guard(fluid.Program(), fluid.Program()):
+            check_gradients(op, Trial(op, case, "float64"), through, whole=through == places)
+
+
+def check_gradients(op, trial, through, whole):
     terms = []
-    for (slot, variable), expected in zip(trial.results, expected_of(op, trial)):
-        if expected.dtype.kind == "f" and slot not in op.constant_outputs:
+    for place, expected in enumerate(expected_of(op, trial)):
+        if place in through:
             weights, _ = trial.declare("", expected.shape)
-            terms.append(fluid.layers.reduce_sum(fluid.layers.elementwise_mul(variable, weights)))
+            terms.append(fluid.layers.reduce_sum(fluid.layers.elementwise_mul(trial.results[place][1], weights)))
     loss = fluid.layers.sums(terms)
     floats = [name for name, slot in trial.slots.items() if slot and trial.feed[name].dtype.kind == "f"]
+    sources = [name for name in floats if op.gradients is None or trial.slots[name] in op.gradients]
     pairs = fluid.backward.append_backward(loss, floats)
-    assert [source.name for source, _ in pairs] == [
-        name for name in floats if op.gradients is None or trial.slots[name] in op.gradients
-    ]
+    if whole:
+        assert [source.name for source, _ in pairs] == sources
+    gradients = dict(zip([source.name for source, _ in pairs], trial.run([densified(each) for _, each in pairs])))
 
-    for (source, _), gradient in zip(pairs, trial.run([densified(gradient) for _, gradient in pairs])):
-        value = trial.feed[source.name]
+    for name in sources:
+        value = trial.feed[name]
+        gradient = gradients.get(name, np.zeros_like(value))
         assert gradient.shape == value.shape
         for _ in range(2):
             step = trial.random.normal(0, 1e-6, value.shape)
-            above, below = (trial.run([loss], **{source.name: value + sign * step})[0][0] for sign in (1, -1))
+            if trial.slots[name] in op.counts:
+                step[op.counts[trial.slots[name]]] = 0
+            above, below = (trial.run([loss], **{name: value + sign * step})[0][0] for sign in (1, -1))
             assert (above - below) / 2 == pytest.approx((gradient * step).sum(), rel=1e-5, abs=1e-13)
 
 

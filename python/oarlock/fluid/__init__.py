@@ -40,7 +40,7 @@ from oarlock.fluid.framework import (
     program_guard,
     require_version,
 )
-from oarlock.fluid.input import data, embedding
+from oarlock.fluid.input import data, embedding, one_hot
 from oarlock.fluid.io import load, load_program_state, save, set_program_state
 from oarlock.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from oarlock.fluid.param_attr import ParamAttr

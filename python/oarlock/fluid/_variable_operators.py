@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 from oarlock.fluid import unique_name
 from oarlock.fluid._constants import FLOATS, constant_attributes
 from oarlock.fluid._dtypes import convert_np_dtype_to_dtype_
+from oarlock.fluid._integers import place_bounds
 from oarlock.fluid.core import VarDesc
 
 if TYPE_CHECKING:
     from oarlock.fluid.framework import Block, Variable
 
 _END = 2**31 - 1  # The largest bound that the slice op stores.
+_WHOLE = (0, _END, 1, False)
 
 
 class VariableOperators:
@@ -88,6 +90,9 @@ class VariableOperators:
     def __rpow__(self, other: Any) -> Variable:
         return self._pair("elementwise_pow", other, True)
 
+    def __floordiv__(self, other: Any) -> Variable:
+        return self._pair("elementwise_floordiv", other)
+
     def __mod__(self, other: Any) -> Variable:
         return self._pair("elementwise_mod", other)
 
@@ -114,27 +119,48 @@ class VariableOperators:
     __hash__ = object.__hash__
 
     def __getitem__(self, item: Any) -> Variable:
-        items = item if isinstance(item, tuple) else (item,)
+        cuts = {axis: self._cut(axis, index) for axis, index in enumerate(self._one_index_an_axis(item))}
+        cuts = {axis: cut for axis, cut in cuts.items() if cut is not _WHOLE}
+        starts, ends, steps = ([cut[part] for cut in cuts.values()] for part in range(3))
+        inputs, attrs = place_bounds(starts, ends, self._bound)
+        attrs |= {"axes": list(cuts), "decrease_axis": [axis for axis, cut in cuts.items() if cut[3]]}
+        if all(step == 1 for step in steps):
+            return self._derive("slice", {"Input": self, **inputs}, attrs, f"{self.name}_slice")
+        if inputs:
+            raise TypeError("an index that holds a variable cannot also hold a step other than 1")
+        return self._derive("strided_slice", {"Input": self}, {**attrs, "strides": steps}, f"{self.name}_slice")
+
+    def _one_index_an_axis(self, item: Any) -> list[Any]:
+        items = list(item) if isinstance(item, tuple) else [item]
+        gap = next((at for at, each in enumerate(items) if each is Ellipsis), None)
+        if gap is not None:
+            items[gap : gap + 1] = [slice(None)] * (len(self.shape) - len(items) + 1)
         if len(items) > len(self.shape):
             raise IndexError(f"'{self.name}' has {len(self.shape)} axes, but {len(items)} indices are given")
-        attrs: dict[str, list[int]] = {"axes": [], "starts": [], "ends": [], "decrease_axis": []}
-        for axis, (index, size) in enumerate(zip(items, self.shape)):
-            if isinstance(index, numbers.Integral):
-                start = int(index)
-                if size >= 0 and not -size <= start < size:
-                    raise IndexError(f"axis {axis} of '{self.name}' has size {size}, so there is no index {index}")
-                end = start + 1 or _END
-                attrs["decrease_axis"].append(axis)
-            elif isinstance(index, slice) and _is_plain(index):
-                if index.start is None and index.stop is None:
-                    continue
-                start, end = index.start or 0, _END if index.stop is None else min(index.stop, _END)
-            else:
-                raise TypeError(f"a variable is indexed by integers and slices of step 1, not by {index!r}")
-            attrs["axes"].append(axis)
-            attrs["starts"].append(int(start))
-            attrs["ends"].append(int(end))
-        return self._derive("slice", {"Input": self}, attrs, f"{self.name}_slice")
+        return items
+
+    def _cut(self, axis: int, index: Any) -> tuple[Any, Any, int, bool]:
+        """The start, end and step on one axis, and whether the axis goes."""
+        size = self.shape[axis]
+        if isinstance(index, numbers.Integral):
+            if size >= 0 and not -size <= int(index) < size:
+                raise IndexError(f"axis {axis} of '{self.name}' has size {size}, so there is no index {index}")
+            return int(index), int(index) + 1 or _END, 1, True
+        if isinstance(index, VariableOperators):
+            return index, index + 1 + (index == -1).astype(index.dtype) * _END, 1, True
+        if not isinstance(index, slice) or not _is_plain(index):
+            raise TypeError(f"a variable is indexed by integers, integer variables and slices, not by {index!r}")
+        step = 1 if index.step is None else int(index.step)
+        if index.start is None and index.stop is None and step == 1:
+            return _WHOLE
+        start = (0 if step > 0 else _END) if index.start is None else index.start
+        end = (_END if step > 0 else -_END) if index.stop is None else index.stop
+        if isinstance(end, numbers.Integral):
+            end = _END if step < 0 and end == -1 else min(int(end), _END)  # To the op, -1 would mean the front.
+        return start, end, step, False
+
+    def _bound(self, number: int) -> Variable:
+        return self._derive("fill_constant", {}, {"shape": [1], **constant_attributes(number, "int32")}, "slice_bound")
 
     def __iter__(self) -> Any:
         # Python would otherwise index a batch of unknown size for ever.
@@ -144,5 +170,5 @@ class VariableOperators:
 
 
 def _is_plain(index: slice) -> bool:
-    parts = (index.start, index.stop, index.step)
-    return all(part is None or isinstance(part, numbers.Integral) for part in parts) and index.step in (None, 1)
+    bounds = all(isinstance(part, numbers.Integral | VariableOperators | None) for part in (index.start, index.stop))
+    return bounds and isinstance(index.step, numbers.Integral | None)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.fluid import unique_name
-from oarlock.fluid._constants import FLOATS
+from oarlock.fluid._constants import FLOATS, constant_attributes
 from oarlock.fluid._dtypes import convert_np_dtype_to_dtype_
 from oarlock.fluid.framework import (
     Operator,
@@ -113,6 +113,11 @@ class LayerHelper:
         if not isinstance(activation, str):
             raise TypeError(f"act must be the name of an activation, such as 'relu', not {activation!r}")
         return self._apply(activation, {"X": input_var})
+
+    def _int32(self, number: int) -> Variable:
+        constant = self._apply("fill_constant", {}, {"shape": [1], **constant_attributes(number, "int32")})
+        constant.stop_gradient = True
+        return constant
 
     def _apply(
         self, op: str, inputs: dict[str, Any], attrs: dict[str, Any] | None = None, /, **outputs: Variable | None

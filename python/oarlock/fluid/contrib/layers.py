@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock._tables import CountFilterEntry, ProbabilityEntry
-from oarlock.fluid import _hash_tables
+from oarlock.fluid import _hash_tables, layers
 from oarlock.fluid.framework import Variable
-from oarlock.fluid.initializer import Uniform
+from oarlock.fluid.initializer import Constant, Uniform
 from oarlock.fluid.layer_helper import LayerHelper
 
-__all__ = ["sparse_embedding"]
+__all__ = ["ctr_metric_bundle", "partial_concat", "partial_sum", "shuffle_batch", "sparse_embedding"]
 
 
 def sparse_embedding(
@@ -47,3 +47,57 @@ def sparse_embedding(
     table = _hash_tables.create_table(helper, param_attr, size, dtype, Uniform(-0.01, 0.01), rules)
     keep_axis = len(input.shape) < 2 or input.shape[-1] != 1
     return _hash_tables.look_up(helper, table, input, padding_idx, keep_axis, is_test, click)
+
+
+def shuffle_batch(x: Variable, seed: int | Variable | None = None) -> Variable:
+    """The rows in a new order in each run; all axes but the last make the rows. Calls with one seed shuffle alike.
+
+    A variable as the seed is overwritten with the next.
+    """
+    helper = LayerHelper("shuffle_batch")
+    if isinstance(seed, Variable):
+        return helper._apply("shuffle_batch", {"X": x, "Seed": seed}, Out=None, ShuffleIdx=None, SeedOut=seed)
+    attrs = {"startup_seed": helper.main_program.random_seed if seed is None else seed}
+    return helper._apply("shuffle_batch", {"X": x}, attrs, Out=None, ShuffleIdx=None, SeedOut=None)
+
+
+def _columns(input: Variable | Sequence[Variable], start: int, length: int) -> list[Variable]:
+    pieces = []
+    for matrix in [input] if isinstance(input, Variable) else input:
+        width = matrix.shape[-1]
+        first = start + width if start < 0 else start
+        if len(matrix.shape) != 2 or not 0 <= first < width or first + length > width:
+            raise ValueError(f"'{matrix.name}' {matrix.shape} is not a matrix with {length} columns from {start} on")
+        pieces.append(matrix[:, first : width if length < 0 else first + length])
+    return pieces
+
+
+def partial_concat(input: Variable | Sequence[Variable], start_index: int = 0, length: int = -1) -> Variable:
+    """The same columns of each matrix, side by side."""
+    return layers.concat(_columns(input, start_index, length), 1, LayerHelper("partial_concat").name)
+
+
+def partial_sum(input: Variable | Sequence[Variable], start_index: int = 0, length: int = -1) -> Variable:
+    """The sum of the same columns of each matrix."""
+    return LayerHelper("partial_sum")._apply("sum", {"X": _columns(input, start_index, length)})
+
+
+def ctr_metric_bundle(input: Variable, label: Variable) -> tuple[Variable, ...]:
+    """Running sums of the squared error, the absolute error, the prediction, its sigmoid, the label, and 1."""
+    helper = LayerHelper("ctr_metric_bundle")
+    totals = [helper.create_global_variable(persistable=True, dtype=input.dtype, shape=[1]) for _ in range(6)]
+    totals[:2] = reversed(totals[:2])  # Scripts reset them by Fluid's generated names.
+    error = input - label
+    terms = [
+        error * error,
+        helper._apply("abs", {"X": error}),
+        input,
+        helper._apply("sigmoid", {"X": input}),
+        label,
+        layers.ones_like(label),
+    ]
+    for total, term in zip(totals, terms):
+        helper.set_variable_initializer(total, Constant(0))
+        total.stop_gradient = True
+        layers.sums([total, layers.reduce_sum(term)], out=total)
+    return tuple(totals)

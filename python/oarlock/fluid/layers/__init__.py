@@ -1,8 +1,8 @@
 """Fluid's layers: functions that append ops to the default main program and return their results."""
 
 import sys as _sys
+import typing as _typing
 
-from oarlock.fluid.layers._activations import *  # noqa: F403
 from oarlock.fluid.layers._detection import *  # noqa: F403
 from oarlock.fluid.layers._images import *  # noqa: F403
 from oarlock.fluid.layers._inputs import data, embedding  # noqa: F401
@@ -11,11 +11,19 @@ from oarlock.fluid.layers._lstm_gru import *  # noqa: F403
 from oarlock.fluid.layers._math import *  # noqa: F403
 from oarlock.fluid.layers._metrics import *  # noqa: F403
 from oarlock.fluid.layers._networks import *  # noqa: F403
+from oarlock.fluid.layers._normalization import *  # noqa: F403
+from oarlock.fluid.layers._plain import plain as _generated
 from oarlock.fluid.layers._readers import *  # noqa: F403
 from oarlock.fluid.layers._schedules import *  # noqa: F403
 from oarlock.fluid.layers._sequences import *  # noqa: F403
 from oarlock.fluid.layers._shapes import *  # noqa: F403
 from oarlock.fluid.layers._tensors import *  # noqa: F403
+
+globals().update(vars(_generated))
+if _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _typing.Any: ...
+
 
 # Scripts reach layers through Fluid's submodules too, and its releases moved layers between them.
 nn = io = ops = tensor = loss = control_flow = _sys.modules[__name__]

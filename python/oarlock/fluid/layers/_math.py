@@ -1,43 +1,44 @@
-"""Arithmetic, products, reductions, comparisons and logic."""
+"""Arithmetic, products and reductions."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers._plain import plain
 
 __all__ = [
+    "bmm",
+    "clamp",
     "clip",
     "clip_by_norm",
+    "dot",
     "elementwise_add",
     "elementwise_div",
+    "elementwise_floordiv",
     "elementwise_max",
     "elementwise_min",
     "elementwise_mod",
     "elementwise_mul",
     "elementwise_pow",
     "elementwise_sub",
-    "equal",
-    "greater_equal",
-    "greater_than",
     "increment",
-    "less_equal",
-    "less_than",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
+    "log_softmax",
+    "logsumexp",
     "matmul",
-    "mean",
     "mul",
-    "not_equal",
+    "pow",
+    "reduce_all",
+    "reduce_any",
     "reduce_max",
     "reduce_mean",
     "reduce_min",
+    "reduce_prod",
     "reduce_sum",
     "scale",
+    "softmax",
     "sum",
     "sums",
 ]
@@ -63,6 +64,7 @@ def _pairwise(op: str) -> _Pairwise:
 
 elementwise_add = _pairwise("elementwise_add")
 elementwise_div = _pairwise("elementwise_div")
+elementwise_floordiv = _pairwise("elementwise_floordiv")
 elementwise_max = _pairwise("elementwise_max")
 elementwise_min = _pairwise("elementwise_min")
 elementwise_mod = _pairwise("elementwise_mod")
@@ -90,14 +92,13 @@ def _reduction(op: str) -> _Reduction:
     return layer
 
 
+reduce_all = _reduction("reduce_all")
+reduce_any = _reduction("reduce_any")
 reduce_max = _reduction("reduce_max")
 reduce_mean = _reduction("reduce_mean")
 reduce_min = _reduction("reduce_min")
+reduce_prod = _reduction("reduce_prod")
 reduce_sum = _reduction("reduce_sum")
-
-
-def mean(x: Variable, name: str | None = None) -> Variable:
-    return LayerHelper("mean", name=name)._apply("mean", {"X": x})
 
 
 def sums(input: Variable | Sequence[Variable], out: Variable | None = None) -> Variable:
@@ -110,13 +111,15 @@ def sum(x: Variable | Sequence[Variable]) -> Variable:
 
 def scale(
     x: Variable,
-    scale: float = 1.0,
+    scale: float | Variable = 1.0,
     bias: float = 0.0,
     bias_after_scale: bool = True,
     act: str | None = None,
     name: str | None = None,
 ) -> Variable:
     helper = LayerHelper("scale", name=name, act=act)
+    if isinstance(scale, Variable):
+        return helper.append_activation(x * scale + bias if bias_after_scale else (x + bias) * scale)
     attrs = {"scale": scale, "bias": bias, "bias_after_scale": bias_after_scale}
     return helper.append_activation(helper._apply("scale", {"X": x}, attrs))
 
@@ -154,45 +157,53 @@ def matmul(
     return LayerHelper("matmul", name=name)._apply("matmul", {"X": x, "Y": y}, attrs)
 
 
-def _predicate(op: str, x: Variable, y: Variable, out: Variable | None, name: str | None = None) -> Variable:
-    return LayerHelper(op, name=name)._apply(op, {"X": x, "Y": y}, Out=out)
+def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:
+    helper = LayerHelper("pow", name=name)
+    if isinstance(factor, Variable):
+        return helper._apply("elementwise_pow", {"X": x, "Y": factor.astype(x.dtype)})
+    return helper._apply("pow", {"X": x}, {"factor": factor})
 
 
-def less_than(x: Variable, y: Variable, force_cpu: bool | None = None, cond: Variable | None = None) -> Variable:
-    return _predicate("less_than", x, y, cond)
+def clamp(
+    input: Variable,
+    min: float | None = None,
+    max: float | None = None,
+    output: Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    attrs = {"min": float("-inf") if min is None else min, "max": float("inf") if max is None else max}
+    return LayerHelper("clamp", name=name)._apply("clip", {"X": input}, attrs, Out=output)
 
 
-def less_equal(x: Variable, y: Variable, cond: Variable | None = None) -> Variable:
-    return _predicate("less_equal", x, y, cond)
+def softmax(input: Variable, use_cudnn: bool = False, name: str | None = None, axis: int = -1) -> Variable:
+    return LayerHelper("softmax", name=name)._apply("softmax", {"X": input}, {"axis": axis})
 
 
-def greater_than(x: Variable, y: Variable, cond: Variable | None = None) -> Variable:
-    return _predicate("greater_than", x, y, cond)
+def log_softmax(input: Variable, axis: int | None = None, dtype: Any = None, name: str | None = None) -> Variable:
+    helper = LayerHelper("log_softmax", name=name)
+    x = input if dtype is None else input.astype(dtype)
+    return helper._apply("log", {"X": helper._apply("softmax", {"X": x}, {"axis": axis})})
 
 
-def greater_equal(x: Variable, y: Variable, cond: Variable | None = None) -> Variable:
-    return _predicate("greater_equal", x, y, cond)
+def logsumexp(
+    x: Variable,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    out: Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    """The largest element is taken out first, so that nothing overflows."""
+    peak = reduce_max(x, dim, True)
+    shift = reduce_max(x, dim, keepdim)
+    peak.stop_gradient = shift.stop_gradient = True
+    rest = plain.log(reduce_sum(plain.exp(elementwise_sub(x, peak)), dim, keepdim))
+    return LayerHelper("logsumexp", name=name)._apply("elementwise_add", {"X": rest, "Y": shift}, Out=out)
 
 
-def equal(x: Variable, y: Variable, cond: Variable | None = None) -> Variable:
-    return _predicate("equal", x, y, cond)
+def dot(x: Variable, y: Variable, name: str | None = None) -> Variable:
+    """Of two vectors, or of the matching rows of two matrices."""
+    return reduce_sum(elementwise_mul(x, y), -1, True, name or LayerHelper("dot").name)
 
 
-def not_equal(x: Variable, y: Variable, cond: Variable | None = None) -> Variable:
-    return _predicate("not_equal", x, y, cond)
-
-
-def logical_and(x: Variable, y: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
-    return _predicate("logical_and", x, y, out, name)
-
-
-def logical_or(x: Variable, y: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
-    return _predicate("logical_or", x, y, out, name)
-
-
-def logical_xor(x: Variable, y: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
-    return _predicate("logical_xor", x, y, out, name)
-
-
-def logical_not(x: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
-    return LayerHelper("logical_not", name=name)._apply("logical_not", {"X": x}, Out=out)
+def bmm(x: Variable, y: Variable, name: str | None = None) -> Variable:
+    return matmul(x, y, name=name or LayerHelper("bmm").name)

@@ -7,9 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.fluid.framework import Variable
+from oarlock.fluid.initializer import Constant
 from oarlock.fluid.layer_helper import LayerHelper
 
-__all__ = ["dropout", "fc", "sequence_first_step", "sequence_last_step", "sequence_pool"]
+__all__ = [
+    "bilinear_tensor_product",
+    "dropout",
+    "fc",
+    "prelu",
+    "sequence_first_step",
+    "sequence_last_step",
+    "sequence_pool",
+]
 
 
 def fc(
@@ -38,6 +47,33 @@ def fc(
         products.append(helper._apply("mul", {"X": x, "Y": weight}, {"x_num_col_dims": kept}))
     total = products[0] if len(products) == 1 else helper._apply("sum", {"X": products})
     return helper.append_activation(helper.append_bias_op(total, dim_start=kept))
+
+
+def bilinear_tensor_product(
+    x: Variable,
+    y: Variable,
+    size: int,
+    act: str | None = None,
+    name: str | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+) -> Variable:
+    """Column k is x @ weight[k] @ y + bias[k], for the matching rows of x and y."""
+    helper = LayerHelper("bilinear_tensor_product", name=name, act=act)
+    inputs = {"X": x, "Y": y, "Weight": helper.create_parameter(param_attr, [size, x.shape[-1], y.shape[-1]], x.dtype)}
+    if bias_attr is not False:
+        inputs["Bias"] = helper.create_parameter(bias_attr, [1, size], x.dtype, is_bias=True)
+    return helper.append_activation(helper._apply("bilinear_tensor_product", inputs))
+
+
+def prelu(x: Variable, mode: str, param_attr: Any = None, name: str | None = None) -> Variable:
+    """A ReLU that learns its slope below zero: one for "all", or one for each "channel" or "element"."""
+    shapes = {"all": [1], "channel": [1, *x.shape[1:2], 1, 1], "element": [1, *x.shape[1:]]}
+    if mode not in shapes:
+        raise ValueError(f"mode must be 'all', 'channel' or 'element', not {mode!r}")
+    helper = LayerHelper("prelu", name=name)
+    alpha = helper.create_parameter(param_attr, shapes[mode], x.dtype, default_initializer=Constant(0.25))
+    return helper._apply("prelu", {"X": x, "Alpha": alpha}, {"mode": mode})
 
 
 def dropout(

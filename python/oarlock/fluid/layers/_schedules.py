@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import ParamSpec
 
 from oarlock.fluid.framework import Variable, default_main_program
-from oarlock.fluid.layers._activations import ceil, cos, exp, floor
 from oarlock.fluid.layers._math import elementwise_div, elementwise_max, elementwise_min
+from oarlock.fluid.layers._plain import plain
 from oarlock.fluid.layers._tensors import assign, cast, create_global_var, fill_constant
 
 __all__ = [
@@ -63,7 +63,7 @@ def _periods(length: float, whole: bool = False) -> Variable:
         raise ValueError(f"a schedule's number of steps must be positive, but is {length}")
     # A true division: the step times a rounded 1 / length may fall just short of a whole number.
     periods = elementwise_div(_step(), _number(length))
-    return floor(periods) if whole else periods
+    return plain.floor(periods) if whole else periods
 
 
 def _until(step: int, before: Variable, after: Variable) -> Variable:
@@ -85,7 +85,7 @@ def exponential_decay(learning_rate: float, decay_steps: int, decay_rate: float,
 
 @_schedule
 def natural_exp_decay(learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False) -> Variable:
-    return learning_rate * exp(-decay_rate * _periods(decay_steps, staircase))
+    return learning_rate * plain.exp(-decay_rate * _periods(decay_steps, staircase))
 
 
 @_schedule
@@ -98,7 +98,7 @@ def polynomial_decay(
     learning_rate: float, decay_steps: int, end_learning_rate: float = 0.0001, power: float = 1.0, cycle: bool = False
 ) -> Variable:
     periods, one = _periods(decay_steps), _number(1)
-    done = periods / elementwise_max(ceil(periods), one) if cycle else elementwise_min(periods, one)
+    done = periods / elementwise_max(plain.ceil(periods), one) if cycle else elementwise_min(periods, one)
     return (learning_rate - end_learning_rate) * (1 - done) ** power + end_learning_rate
 
 
@@ -121,7 +121,7 @@ def noam_decay(d_model: int, warmup_steps: int, learning_rate: float = 1.0) -> V
 
 @_schedule
 def cosine_decay(learning_rate: float, step_each_epoch: int, epochs: int) -> Variable:
-    return learning_rate * 0.5 * (cos(_periods(step_each_epoch, whole=True) * (math.pi / epochs)) + 1)
+    return learning_rate * 0.5 * (plain.cos(_periods(step_each_epoch, whole=True) * (math.pi / epochs)) + 1)
 
 
 @_schedule
