@@ -38,7 +38,9 @@ void write_tensor(wire::TensorDesc& out, DType dtype, const Shape& shape) {
 }
 
 Meta read_tensor(const wire::TensorDesc& in) {
-  Meta meta{.dtype = dtype_from_code(in.data_type())};
+  // Paddle's sampled softmax declares a temporary with its kind in place of its element type.
+  const bool mistaken = in.data_type() == static_cast<int>(VarKind::kTensor);
+  Meta meta{.dtype = mistaken ? DType::kFloat32 : dtype_from_code(in.data_type())};
   for (const int64_t dim : in.dims()) meta.shape.push_back(std::max(dim, kUnknown));
   return meta;
 }

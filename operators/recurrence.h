@@ -102,16 +102,6 @@ class Steps {
   const int64_t* on_device_ = nullptr;
 };
 
-// Cuts one spare variable into arrays of these sizes.
-template <class T, size_t kCount>
-std::array<T*, kCount> workspaces(Variable& spare, const int64_t (&sizes)[kCount]) {
-  int64_t total = 0;
-  for (const int64_t size : sizes) total += size;
-  std::array<T*, kCount> arrays{workspace<T>(spare, total)};
-  for (size_t i = 1; i < kCount; ++i) arrays[i] = arrays[i - 1] + sizes[i - 1];
-  return arrays;
-}
-
 // Throws unless the value is absent, or a matrix of this size.
 void require_matrix(const Meta* value, int64_t rows, int64_t columns, std::string_view slot);
 

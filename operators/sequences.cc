@@ -17,6 +17,18 @@ void require_one_each(const Meta& numbers, int64_t sequences, std::string_view s
           sequences);
 }
 
+int64_t check_tokens(const Meta& tokens, const Meta* lengths, std::string_view slot) {
+  const int axes = lengths != nullptr ? 2 : 1;
+  require(tokens.rank() >= axes && compatible(tokens.shape.count(axes, tokens.rank()), 1),
+          "{} must hold one token a step", slot);
+  if (lengths == nullptr) {
+    require_sequences(tokens, slot);
+    return tokens.sequences();
+  }
+  require_one_each(*lengths, tokens.dim(0), "the lengths");
+  return tokens.dim(0);
+}
+
 Meta with_sequences(const Meta& x, Offsets offsets) {
   const Shape shape = with_size(x.shape, 0, offsets.back());
   auto levels = std::make_shared<LodLevels>();

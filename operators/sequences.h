@@ -17,6 +17,8 @@ using Offsets = std::vector<int64_t>;
 void require_sequences(const Meta& x, std::string_view slot);
 // For a length, an offset or the like: int32 or int64, one for each sequence.
 void require_one_each(const Meta& numbers, int64_t sequences, std::string_view slot);
+// Tokens are a column of sequences, or with their lengths [sequences, steps]. Returns the number of sequences.
+int64_t check_tokens(const Meta& tokens, const Meta* lengths, std::string_view slot);
 
 // `x` with other rows, which form one level of sequences. The second is for a graph that is being built.
 Meta with_sequences(const Meta& x, Offsets offsets);
@@ -77,6 +79,16 @@ void take_rows(Device& device, Variable& spare, T* out, const T* x, int64_t heig
                const Ints& sources) {
   const int64_t padding = kNoRow;
   device.gather_rows(out, width, x, height, width, {to_device(device, spare, sources), sources.size()}, &padding);
+}
+
+// Cuts one spare variable into arrays of these sizes.
+template <class T, size_t kCount>
+std::array<T*, kCount> workspaces(Variable& spare, const int64_t (&sizes)[kCount]) {
+  int64_t total = 0;
+  for (const int64_t size : sizes) total += size;
+  std::array<T*, kCount> arrays{workspace<T>(spare, total)};
+  for (size_t i = 1; i < kCount; ++i) arrays[i] = arrays[i - 1] + sizes[i - 1];
+  return arrays;
 }
 
 // An output that is kept for the op's own gradient passes none back. That must not go unnoticed.

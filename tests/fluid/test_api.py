@@ -22,8 +22,8 @@ SIGNATURES = """
 import importlib, inspect, json, sys
 
 MODULES = ["paddle.reader", "paddle.fluid"] + ["paddle.fluid." + name for name in '''
-    backward clip dataset executor framework initializer io layer_helper layers optimizer profiler regularizer
-    unique_name incubate.data_generator incubate.fleet.base.role_maker
+    backward clip dataset executor framework initializer io layer_helper layers metrics nets optimizer profiler
+    regularizer unique_name incubate.data_generator incubate.fleet.base.role_maker
     incubate.fleet.parameter_server.distribute_transpiler
     incubate.fleet.parameter_server.distribute_transpiler.distributed_strategy'''.split()]
 

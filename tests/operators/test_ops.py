@@ -10,6 +10,7 @@ from operators.trial import HERE, OPS, Trial, densified, expected_of, split_case
 
 # Ops that have no single right value, or need a table or a cluster: the test that covers each, from tests/.
 ELSEWHERE = {
+    "average_accumulates": "fluid/test_averaging.py",
     "pull": "distributed/test_training.py",
     "push": "distributed/test_training.py",
     "rows_by_id": "distributed/test_training.py",

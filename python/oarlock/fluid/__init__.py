@@ -1,6 +1,7 @@
 """PaddlePaddle's Fluid API, versions 1.5 to 1.8."""
 
 from oarlock.fluid import (
+    average,
     backward,
     clip,
     compiler,
@@ -15,6 +16,8 @@ from oarlock.fluid import (
     layer_helper,
     layers,
     lod_tensor,
+    metrics,
+    nets,
     optimizer,
     param_attr,
     profiler,

@@ -80,7 +80,9 @@ def create_table(
         return shared
     rate = {"learning_rate": attr.learning_rate}
     options = {"trainable": attr.trainable, "optimize_attr": rate, "regularizer": attr.regularizer}
-    return main.create_parameter(shape, "float32", VarType.RAW, name=name, **options)
+    return main.create_parameter(
+        shape, "float32", VarType.RAW, name=name, do_model_average=attr.do_model_average, **options
+    )
 
 
 def look_up(

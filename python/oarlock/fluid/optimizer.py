@@ -1,10 +1,12 @@
-"""Fluid's update rules. Each is an op of the same name: see operators/optimizers.cc for its arithmetic."""
+"""Fluid's update rules. Most are an op of the same name: see operators/optimizers.cc for its arithmetic."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from oarlock.fluid import layers
+from oarlock.fluid._averaging import ExponentialMovingAverage, ModelAverage
 from oarlock.fluid._optimizer_base import Accumulator as _Accumulator
 from oarlock.fluid._optimizer_base import Optimizer
 from oarlock.fluid.clip import GradientClipBase
@@ -22,6 +24,10 @@ __all__ = [
     "AdamaxOptimizer",
     "DecayedAdagrad",
     "DecayedAdagradOptimizer",
+    "Dpsgd",
+    "DpsgdOptimizer",
+    "ExponentialMovingAverage",
+    "ModelAverage",
     "Ftrl",
     "FtrlOptimizer",
     "Lamb",
@@ -277,6 +283,34 @@ class LambOptimizer(Optimizer):
         return self._attributes
 
 
+class DpsgdOptimizer(Optimizer):
+    """SGD on a gradient that is clipped to the norm `clip`. Each element gets normal noise of `sigma / batch_size`."""
+
+    type = "sgd"
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        clip: float = 0.9,
+        batch_size: float = 0.999,
+        sigma: float = 1e-8,
+        parameter_list: _Parameters = None,
+    ) -> None:
+        if not (clip > 0 and batch_size > 0 and sigma >= 0):
+            raise ValueError("clip and batch_size must be positive, and sigma not negative")
+        super().__init__(learning_rate, parameter_list)
+        self._clip, self._noise = clip, sigma / batch_size
+
+    def _append_update(self, block: Block, inputs: dict[str, Variable], attrs: dict[str, Any]) -> Operator:
+        param = inputs["Param"]
+        if -1 in param.shape:
+            raise ValueError(f"Dpsgd adds noise to every row, so it cannot train the hash table behind '{param.name}'")
+        noise = layers.gaussian_random(param.shape, std=self._noise, dtype=param.dtype)
+        gradient = layers.sums([noise, layers.clip_by_norm(inputs["Grad"], self._clip)])
+        return super()._append_update(block, {**inputs, "Grad": gradient}, attrs)
+
+
+Dpsgd = DpsgdOptimizer
 SGD = SGDOptimizer
 Momentum = MomentumOptimizer
 LarsMomentum = LarsMomentumOptimizer

@@ -14,9 +14,11 @@ from oarlock.fluid.layers._networks import *  # noqa: F403
 from oarlock.fluid.layers._normalization import *  # noqa: F403
 from oarlock.fluid.layers._plain import plain as _generated
 from oarlock.fluid.layers._readers import *  # noqa: F403
+from oarlock.fluid.layers._sampled_losses import *  # noqa: F403
 from oarlock.fluid.layers._schedules import *  # noqa: F403
 from oarlock.fluid.layers._sequences import *  # noqa: F403
 from oarlock.fluid.layers._shapes import *  # noqa: F403
+from oarlock.fluid.layers._tagging import *  # noqa: F403
 from oarlock.fluid.layers._tensors import *  # noqa: F403
 
 globals().update(vars(_generated))
