@@ -1,12 +1,14 @@
 """Scripts pass arguments by name and by position, so each function must have Paddle's parameters in Paddle's order."""
 
 import json
-import re
+import sys
 from pathlib import Path
 
-from oarlock import fluid
+import pytest
 
-MANUAL = Path(__file__).parents[2] / "docs" / "fluid.md"
+from oarlock import fleet, fluid
+
+ROOT = Path(__file__).parents[2]
 
 # These lack Paddle's last parameters, which serve dygraph or Paddle's own code.
 SHORTER = {
@@ -76,10 +78,24 @@ def test_parameters_are_paddles(processes, paddle_python, tmp_path):
     assert all(own[0] == other[0] for name in SHORTER for own, other in zip(ours[name], theirs[name]))
 
 
-def test_the_manual_lists_exactly_the_layers_that_exist():
-    listed = re.findall(
-        r"`(\w+)`", MANUAL.read_text().partition("## Layers")[2].partition("\n## ")[0].partition("|")[2]
-    )
-    assert sorted(listed) == [
-        name for name in dir(fluid.layers) if name[0] != "_" and callable(getattr(fluid.layers, name))
-    ]
+def test_the_coverage_page_is_fresh(processes):
+    written = processes.run([sys.executable, ROOT / "scripts" / "list_coverage.py", "--print"]).output
+    assert written == (ROOT / "docs" / "coverage.md").read_text(), "run .venv/bin/python scripts/list_coverage.py"
+
+
+@pytest.mark.parametrize(
+    ("reach", "name"),
+    [
+        (lambda: fluid.dygraph, "fluid.dygraph"),
+        (lambda: fluid.layers.nn.conv3d, "fluid.layers.conv3d"),
+        (lambda: fluid.contrib.layers.tree_conv, "fluid.contrib.layers.tree_conv"),
+        (lambda: fluid.optimizer.PipelineOptimizer, "fluid.optimizer.PipelineOptimizer"),
+        (lambda: fluid.optimizer.Adam().state_dict, "Adam.*state_dict"),
+        (lambda: fluid.data("x", [1]).numpy, "Variable.numpy"),
+        (lambda: fluid.InMemoryDataset().slots_shuffle, "InMemoryDataset.slots_shuffle"),
+        (lambda: fleet.shrink_dense_table, "fleet.shrink_dense_table"),
+    ],
+)
+def test_a_lacking_name_says_so(reach, name):
+    with pytest.raises(AttributeError, match=f"Oarlock does not provide {name}; docs/coverage.md"):
+        reach()

@@ -120,3 +120,15 @@ def test_step_counter_starts_at_begin():
 def test_refusals(build, error, message):
     with pytest.raises(error, match=message):
         build(fluid.data("x", [None, 4]))
+
+
+def test_the_manuals_own_layer_trains(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs" / "fluid.md").read_text()
+    names = {}
+    exec(manual.partition("## Your own layers")[2].split("```")[1].removeprefix("python"), names)
+    out = names["gate"](fluid.data("x", [None, 4]), fluid.initializer.Constant(0))
+    fluid.optimizer.SGD(1.0).minimize(layers.reduce_sum(out))
+    executor = fluid.Executor(fluid.CPUPlace())
+    executor.run(fluid.default_startup_program())
+    (weight,) = executor.run(feed={"x": X}, fetch_list=["gate_0.w_0"])
+    np.testing.assert_allclose(weight, -X.sum(0) / 4, rtol=1e-5, atol=1e-6)

@@ -13,6 +13,7 @@ COMMANDS = {
     "train": "Train a click model on data files, with no script.",
     "predict": "Print a trained model's probability for each row.",
     "run": "Run a script that imports paddle.",
+    "check": "List what a script or saved model needs that Oarlock lacks.",
     "launch": "Run a script on a cluster of servers and trainers.",
     "status": "Show what a running server has done.",
     "checkpoint": "Check, list, compare and export saves.",

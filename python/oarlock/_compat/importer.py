@@ -11,6 +11,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from oarlock._compat.aliases import ALIASES
+from oarlock._compat.lacking import lacking
 
 
 def install() -> None:
@@ -20,8 +21,8 @@ def install() -> None:
     importlib.import_module("paddle")
 
 
-def _lacking(path: str) -> str:
-    return f"Oarlock does not provide {path}; docs/fluid.md says which parts of PaddlePaddle it has"
+def is_installed() -> bool:
+    return isinstance(sys.modules.get("paddle"), _View)
 
 
 def _listed_children(path: str) -> set[str]:
@@ -69,7 +70,7 @@ class _View(ModuleType):
                 return getattr(target, name)
             if _is_module(path):
                 return importlib.import_module(path)
-        raise AttributeError(_lacking(path))
+        raise AttributeError(lacking(path))
 
     def __dir__(self) -> list[str]:
         target = _target(self.__name__)
@@ -86,7 +87,7 @@ class _Importer:
             return None
         if not _is_module(path):
             # Without `name=`, so that `from paddle import x` does not swap this message for a vaguer one.
-            raise ModuleNotFoundError(_lacking(path))
+            raise ModuleNotFoundError(lacking(path))
         # `python -m` runs a module itself only if it is no package.
         is_program = path in ALIASES and ALIASES[path].startswith("oarlock._launch.")
         return ModuleSpec(path, self, is_package=not is_program)  # type: ignore[arg-type]

@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from oarlock._compat.lacking import lacking
+
 _CLASSES = {
     "DistributeTranspilerConfig": "oarlock.fluid.transpiler",
     "TranspilerOptimizer": "oarlock.fleet._fleet",
@@ -31,7 +33,7 @@ def __getattr__(name: str) -> Any:
     if name in ("role_maker", "strategy"):
         return importlib.import_module(f"{__name__}.{name}")
     if (name.startswith("_") and name != "_role_maker") or not hasattr(_object(), name):
-        raise AttributeError(f"fleet has no attribute {name!r}")
+        raise AttributeError(lacking(f"fleet.{name}"))
     return getattr(_object(), name)
 
 

@@ -1,5 +1,8 @@
 """PaddlePaddle's Fluid API, versions 1.5 to 1.8."""
 
+import sys as _sys
+
+from oarlock._compat.lacking import explain_lacking_names as _explain_lacking_names
 from oarlock.fluid import (
     average,
     backward,
@@ -48,3 +51,5 @@ from oarlock.fluid.io import load, load_program_state, save, set_program_state
 from oarlock.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from oarlock.fluid.param_attr import ParamAttr
 from oarlock.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig
+
+_explain_lacking_names(_sys.modules[__name__])

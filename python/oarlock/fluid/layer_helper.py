@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from oarlock.fluid import unique_name
 from oarlock.fluid._constants import FLOATS, constant_attributes
-from oarlock.fluid._dtypes import convert_np_dtype_to_dtype_
+from oarlock.fluid._dtypes import VarType, convert_np_dtype_to_dtype_
 from oarlock.fluid.framework import (
     Operator,
     Parameter,
@@ -23,7 +23,7 @@ __all__ = ["LayerHelper"]
 
 
 class LayerHelper:
-    """Takes the layer's own arguments as keywords: it reads `name`, `param_attr`, `bias_attr` and `act`."""
+    """Takes the layer's own arguments as keywords: it reads `name`, `input`, `param_attr`, `bias_attr` and `act`."""
 
     def __init__(self, layer_type: str, **kwargs: Any) -> None:
         self.layer_type = layer_type
@@ -45,6 +45,46 @@ class LayerHelper:
     @property
     def bias_attr(self) -> Any:
         return self.kwargs.get("bias_attr")
+
+    def multiple_input(self, input_param_name: str = "input") -> list[Variable]:
+        given = self.kwargs.get(input_param_name, [])
+        return list(given) if isinstance(given, list | tuple) else [given]
+
+    def input(self, input_param_name: str = "input") -> Variable:
+        inputs = self.multiple_input(input_param_name)
+        if len(inputs) != 1:
+            raise ValueError(f"{self.layer_type} takes one variable as its {input_param_name}, not {len(inputs)}")
+        return inputs[0]
+
+    def input_dtype(self, input_param_name: str = "input") -> VarType | None:
+        dtypes = {variable.dtype for variable in self.multiple_input(input_param_name)}
+        if len(dtypes) > 1:
+            raise ValueError(f"the variables of {self.layer_type}'s {input_param_name} differ in type")
+        return dtypes.pop() if dtypes else None
+
+    def multiple_param_attr(self, length: int) -> list[ParamAttr]:
+        """One for each of `length` inputs."""
+        attrs = list(self.param_attr) if isinstance(self.param_attr, list | tuple) else [self.param_attr]
+        if len(attrs) not in (1, length):
+            raise ValueError(f"{self.layer_type} has {length} inputs, but {len(attrs)} param_attr")
+        return [ParamAttr._to_attr(attr) for attr in (attrs * length)[:length]]
+
+    def iter_inputs_and_params(self, input_param_name: str = "input") -> Iterator[tuple[Variable, ParamAttr]]:
+        inputs = self.multiple_input(input_param_name)
+        return zip(inputs, self.multiple_param_attr(len(inputs)))
+
+    def get_parameter(self, name: str) -> Parameter:
+        found = self.main_program.global_block().var(name)
+        if not isinstance(found, Parameter):
+            raise ValueError(f"'{name}' is not a parameter")
+        return found
+
+    def create_or_get_global_variable(self, name: str, **description: Any) -> tuple[Variable, bool]:
+        """Also says whether it is new."""
+        block = self.main_program.global_block()
+        if block.has_var(name):
+            return block.var(name), False
+        return self.create_global_variable(name=name, **description), True
 
     def append_op(self, *args: Any, **kwargs: Any) -> Operator:
         return self.main_program.current_block().append_op(*args, **kwargs)

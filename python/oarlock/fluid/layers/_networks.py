@@ -31,15 +31,12 @@ def fc(
     name: str | None = None,
 ) -> Variable:
     """act(input @ weight + bias). Several inputs have a weight each, and their products are added."""
-    helper = LayerHelper("fc", name=name, bias_attr=bias_attr, act=act)
+    helper = LayerHelper("fc", name=name, param_attr=param_attr, bias_attr=bias_attr, act=act)
     inputs = list(input) if isinstance(input, Sequence) else [input]
     if not inputs or not all(isinstance(x, Variable) for x in inputs):
         raise TypeError(f"fc needs a Variable or a list of them as its input, not {type(input).__name__}")
-    attrs = list(param_attr) if isinstance(param_attr, list | tuple) else [param_attr]
-    if len(attrs) not in (1, len(inputs)):
-        raise ValueError(f"fc has {len(inputs)} inputs, but {len(attrs)} param_attr")
     products = []
-    for x, attr in zip(inputs, attrs * len(inputs)):
+    for x, attr in zip(inputs, helper.multiple_param_attr(len(inputs))):
         kept = len(x.shape) - 1 if num_flatten_dims == -1 else num_flatten_dims
         if any(width < 0 for width in x.shape[kept:]):
             raise ValueError(f"fc must know the sizes of '{x.name}' from axis {kept} on, but its shape is {x.shape}")
