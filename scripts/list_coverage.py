@@ -80,8 +80,8 @@ def section(title, names, has):
 
 def page():
     from oarlock import _core
+    from oarlock._check.script_needs import find
     from oarlock._compat.lacking import fluid_names
-    from oarlock._compat.script_needs import find
 
     names = fluid_names()
     sections = [

@@ -213,7 +213,7 @@ def test_the_whole_job_restarts_with_a_new_token(launch, allowed, status):
 def test_a_replaceable_trainer_restarts_alone(launch):
     launcher = launch(
         """
-        from oarlock._launch.notices import announce_replaceable
+        from oarlock._notices import announce_replaceable
         print("attempt", attempt, os.environ["OARLOCK_JOB_TOKEN"])
         if is_server or rank == 0:
             await_files("replaced")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from oarlock._compat.model_needs import is_program_file, model_needs
-from oarlock._compat.script_needs import with_local_modules
+from oarlock._check.model_needs import is_program_file, model_needs
+from oarlock._check.script_needs import with_local_modules
 from oarlock.errors import Error
 
 

@@ -14,7 +14,7 @@ ALIASES = {
     "paddle.reader": "oarlock.reader",
     "paddle.reader.decorator": "oarlock.reader",
     "paddle.dataset.common": "oarlock._compat.download",
-    "paddle.distributed.launch_ps": "oarlock._launch.launch_ps",
+    "paddle.distributed.launch_ps": "oarlock._cli.launch_ps",
     "paddle.fluid": "oarlock.fluid",
     "paddle.fluid.layers.control_flow": "oarlock.fluid.layers",
     "paddle.fluid.layers.io": "oarlock.fluid.layers",

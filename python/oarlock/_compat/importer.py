@@ -89,7 +89,7 @@ class _Importer:
             # Without `name=`, so that `from paddle import x` does not swap this message for a vaguer one.
             raise ModuleNotFoundError(lacking(path))
         # `python -m` runs a module itself only if it is no package.
-        is_program = path in ALIASES and ALIASES[path].startswith("oarlock._launch.")
+        is_program = path in ALIASES and ALIASES[path].startswith("oarlock._cli.")
         return ModuleSpec(path, self, is_package=not is_program)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:

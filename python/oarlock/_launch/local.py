@@ -12,7 +12,7 @@ from typing import IO
 
 from oarlock._compat.environment import script_environment
 from oarlock._launch.job import Exit, Job, Member, OnExit, OnOutput
-from oarlock._launch.notices import REPLACEABLE_FILE
+from oarlock._notices import REPLACEABLE_FILE
 
 _LONGEST_LINE = 1 << 16
 # How long to wait for the end of a dead process's output, which a daemon that it left behind may hold open.

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from oarlock._launch import notices
+from oarlock import _notices
 from oarlock._launch.console import Console
 from oarlock._launch.job import Exit, Job, Machines, Member, Process, role_environment
 
@@ -43,7 +43,7 @@ class _Run:
         """What it said, if its failure only follows from another's."""
         if self.exit is None or self.exit.status != 1:
             return None
-        return next(filter(None, map(notices.peer_error, reversed(list(self.last_errors)))), None)
+        return next(filter(None, map(_notices.peer_error, reversed(list(self.last_errors)))), None)
 
     def describe_exit(self) -> str:
         status = self.exit.status if self.exit else None
@@ -113,7 +113,7 @@ class _Supervisor:
                 run.last_errors.extend(lines)
             self._console.show(member, lines, is_stderr)
             if is_stderr and member.is_server:
-                for rank, attempt in filter(None, map(notices.silent_trainer, lines)):
+                for rank, attempt in filter(None, map(_notices.silent_trainer, lines)):
                     self._events.put(functools.partial(self._kill_silent, Member("trainer", rank), attempt))
 
         def on_exit(ending: Exit) -> None:
@@ -223,7 +223,7 @@ class _Supervisor:
 
     def _found_silence(self) -> bool:
         """A process that has been silent for so long will not exit to take the blame."""
-        return any(notices.SILENCE in (run.lost_a_peer or "") for run in self._failed)
+        return any(_notices.SILENCE in (run.lost_a_peer or "") for run in self._failed)
 
     def _names(self) -> str:
         return ", ".join(str(run.member) for run in self._running)

@@ -111,7 +111,7 @@ class Trainer:
 
         There a load would undo the training, and a barrier would pair with a later one of the other trainers.
         """
-        from oarlock._launch.notices import announce_replaceable
+        from oarlock._notices import announce_replaceable
 
         self._is_setting_up = False
         if self.client().joint_calls == self._skipped_calls:
