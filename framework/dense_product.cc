@@ -2,6 +2,8 @@
 // operand stay in the first, and pass over the panels with their sums in registers.
 #include "framework/dense_product.h"
 
+#include <cmath>
+
 #include "framework/vector_width.h"
 
 namespace oarlock::product {
@@ -10,6 +12,7 @@ namespace {
 constexpr int64_t kMostDepth = 256;
 constexpr int64_t kBlockFloats = 64 << 10;
 constexpr int64_t kMostRows = 8;
+constexpr int64_t kFewRows = 4;
 constexpr int64_t kMostPanelColumns = 48;
 
 // out[rows, columns] (+)= left[rows, depth] * panels[depth, columns], for as many rows as a kernel takes at once.
@@ -85,6 +88,53 @@ template <int kLanes, int kRows, int kVectors>
 
 void narrow_strip(const Strip& strip) { multiply_strip<8, 6, 2>(strip, 0); }
 OARLOCK_AVX512 void wide_strip(const Strip& strip) { multiply_strip<16, 8, 3>(strip, 0); }
+
+// Rows of the right operand, with the left operand's factors for them.
+struct Terms {
+  static constexpr int kMost = 8;
+  const float* rows[kMost];
+  float factors[kMost];
+};
+
+template <int kTerms>
+[[gnu::always_inline]] inline void add_terms(float* sums, int64_t columns, const Terms terms) {
+  int64_t column = 0;
+  for (; column + 8 <= columns; column += 8) {
+    Eight sum = load(sums + column);
+#pragma GCC unroll 8
+    for (int i = 0; i < kTerms; ++i) sum += terms.factors[i] * load(terms.rows[i] + column);
+    std::memcpy(sums + column, &sum, sizeof(sum));
+  }
+  for (; column < columns; ++column) {
+    float sum = sums[column];
+    for (int i = 0; i < kTerms; ++i) sum = std::fma(terms.factors[i], terms.rows[i][column], sum);
+    sums[column] = sum;
+  }
+}
+
+// With so few rows on the left, packing would cost more than the product. The right operand is read where it lies, and
+// its rows that meet a zero are not read at all.
+void multiply_few_rows(float* out, const Matrix<float>& left, const Matrix<float>& right) {
+  const int64_t columns = right.columns;
+  const int64_t piece = std::max<int64_t>(1, kBlockFloats / columns / Terms::kMost) * Terms::kMost;
+  std::fill_n(out, left.rows * columns, 0.0F);
+  for (int64_t first = 0; first < right.rows; first += piece) {
+    for (int64_t row = 0; row < left.rows; ++row) {
+      float* sums = out + row * columns;
+      Terms terms{};
+      int count = 0;
+      for (int64_t k = first; k < std::min(right.rows, first + piece); ++k) {
+        terms.rows[count] = right.data + k * columns;
+        terms.factors[count] = left.data[row * left.columns + k];
+        count += terms.factors[count] != 0 ? 1 : 0;
+        if (count < Terms::kMost) continue;
+        add_terms<Terms::kMost>(sums, columns, terms);
+        count = 0;
+      }
+      for (int i = 0; i < count; ++i) add_terms<1>(sums, columns, {{terms.rows[i]}, {terms.factors[i]}});
+    }
+  }
+}
 
 struct Kernel {
   void (*run)(const Strip&);
@@ -184,6 +234,7 @@ class DenseProduct {
 }  // namespace
 
 void multiply_dense(float* out, const Matrix<float>& a, const Matrix<float>& b, int threads, Tensor& memory) {
+  if (a.rows <= kFewRows && !a.transposed && !b.transposed) return multiply_few_rows(out, a, b);
   DenseProduct(out, a, b).run(threads, memory);
 }
 
