@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "inference/feed_check.h"
+#include "inference/passes.h"
 #include "inference/run_gate.h"
 
 namespace oarlock::inference {
@@ -38,7 +39,7 @@ Model::Model(std::shared_ptr<const ModelProgram> program, std::unique_ptr<Scope>
   const Names feeds = names_of(program_->inputs);
   const Names fetches = names_of(program_->outputs);
   Program rewritten = program_->program;
-  // PASSES: if (options.optimize) optimize_for_inference(rewritten, *weights_, feeds, fetches);
+  if (options.optimize) optimize_for_inference(rewritten, *weights_, feeds, fetches);
   plan_ = compile(rewritten, feeds, fetches);
   idle_.push_back(take_worker());  // It says what the program needs and is not fed.
 }

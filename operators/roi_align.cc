@@ -82,6 +82,62 @@ Meta aligned(const Meta& x, const Meta& regions, int64_t height, int64_t width, 
   return {x.dtype, {regions.dim(0), x.dim(1), height, width}};
 }
 
+// One row of bins in `lanes` channels. `map` is [cells, kLanes], and `out` has `plane` elements for each channel.
+template <class T>
+HOST_DEVICE void align_row(const Layout<T>& layout, const T* box, int64_t row, int64_t stride, const T* map, T* out,
+                           int64_t plane, int64_t lanes) {
+  const Extent<T> down = layout.down(box);
+  const Extent<T> across = layout.across(box);
+  for (int64_t column = 0; column < layout.width; column += stride, ++out) {
+    T sums[kLanes] = {};
+    for (int64_t i = 0; i < down.samples(); ++i) {
+      const Sample<T> y = down.sample(row, i);
+      const T* upper = map + y.first * layout.columns * kLanes;
+      const T* lower = map + y.second * layout.columns * kLanes;
+      for (int64_t j = 0; j < across.samples(); ++j) {
+        const Sample<T> x = across.sample(column, j);
+        const int64_t left = x.first * kLanes;
+        const int64_t right = x.second * kLanes;
+        for (int64_t k = 0; k < kLanes; ++k) {
+          sums[k] += y.weights[0] * (x.weights[0] * upper[left + k] + x.weights[1] * upper[right + k]) +
+                     y.weights[1] * (x.weights[0] * lower[left + k] + x.weights[1] * lower[right + k]);
+        }
+      }
+    }
+    for (int64_t k = 0; k < lanes; ++k) out[k * plane] = sums[k];
+  }
+}
+
+// `out` gets the bins of every `row_stride`th row and `column_stride`th column.
+template <class Device, class T>
+void align(Device& device, Variable& spare, In<T> x, In<T> regions, const Layout<T> layout, int64_t row_stride,
+           int64_t column_stride, Out<T> out) {
+  if (out.size() == 0) return;
+  const std::vector<int64_t>& offsets = regions.meta().lod->back();
+  const int64_t height = out.dim(2);
+  const int64_t width = out.dim(3);
+  const int64_t cells = layout.rows * layout.columns;
+  const int64_t pieces = (layout.channels + kLanes - 1) / kLanes;
+  T* interleaved = workspace<T>(spare, pieces * cells * kLanes);  // One image: [pieces, cells, kLanes].
+  for (int64_t image = 0; image < x.rows(); ++image) {
+    device.map_2d(pieces * cells, kLanes, [=] HOST_DEVICE(int64_t i, int64_t lane) {
+      const int64_t channel = i / cells * kLanes + lane;
+      interleaved[i * kLanes + lane] = channel < layout.channels ? x(image, channel * cells + i % cells) : 0;
+    });
+    const int64_t first = offsets[image];
+    const int64_t count = offsets[image + 1] - first;
+    const auto one_row = [=] HOST_DEVICE(int64_t i) {
+      const int64_t region = first + i / height % count;
+      const int64_t piece = i / height / count;
+      const int64_t lanes = layout.channels - piece * kLanes;
+      align_row(layout, &regions(region, 0), i % height * row_stride, column_stride,
+                interleaved + piece * cells * kLanes, &out(region, (piece * kLanes * height + i % height) * width),
+                height * width, lanes < kLanes ? lanes : kLanes);
+    };
+    device.map(pieces * count * height, one_row, 8 * kLanes * width);
+  }
+}
+
 struct RoiAlign {
   static constexpr auto schema = "roi_align(X: T, ROIs: T, " ROI_ALIGN_SCHEMA ") -> Out";
   static Meta infer(const Meta& x, const Meta& regions, int64_t height, int64_t width, float /*scale*/,
@@ -91,61 +147,32 @@ struct RoiAlign {
   static void grad(Gradient& g) {
     g.set("X", g.op("roi_align_backward", {g.value("X"), g.value("ROIs"), g.of("Out")}, g.attributes()));
   }
-
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, In<T> regions, ROI_ALIGN_PARAMETERS, Out<T> out) {
-    if (out.size() == 0) return;
     const Layout<T> layout{x.dim(1), x.dim(2), x.dim(3), height, width, scale, samples};
-    const std::vector<int64_t>& offsets = regions.meta().lod->back();
-    const int64_t cells = layout.rows * layout.columns;
-    const int64_t pieces = (layout.channels + kLanes - 1) / kLanes;
-    T* interleaved = workspace<T>(context.scratch[0], pieces * cells * kLanes);  // One image: [pieces, cells, kLanes].
-    for (int64_t image = 0; image < x.rows(); ++image) {
-      device.map_2d(pieces * cells, kLanes, [=] HOST_DEVICE(int64_t i, int64_t lane) {
-        const int64_t channel = i / cells * kLanes + lane;
-        interleaved[i * kLanes + lane] = channel < layout.channels ? x(image, channel * cells + i % cells) : 0;
-      });
-      const int64_t first = offsets[image];
-      const int64_t count = offsets[image + 1] - first;
-      const auto one_row = [=] HOST_DEVICE(int64_t i) {
-        const int64_t region = first + i / height % count;
-        const int64_t piece = i / height / count;
-        T* to = &out(region, (piece * kLanes * height + i % height) * width);
-        const int64_t lanes = layout.channels - piece * kLanes;
-        align_row(layout, &regions(region, 0), i % height, interleaved + piece * cells * kLanes, to,
-                  lanes < kLanes ? lanes : kLanes);
-      };
-      device.map(pieces * count * height, one_row, 8 * kLanes * width);
-    }
-  }
-
-  template <class T>
-  HOST_DEVICE static void align_row(const Layout<T>& layout, const T* box, int64_t row, const T* map, T* out,
-                                    int64_t lanes) {
-    const Extent<T> down = layout.down(box);
-    const Extent<T> across = layout.across(box);
-    const int64_t bins = layout.height * layout.width;
-    for (int64_t column = 0; column < layout.width; ++column) {
-      T sums[kLanes] = {};
-      for (int64_t i = 0; i < down.samples(); ++i) {
-        const Sample<T> y = down.sample(row, i);
-        const T* upper = map + y.first * layout.columns * kLanes;
-        const T* lower = map + y.second * layout.columns * kLanes;
-        for (int64_t j = 0; j < across.samples(); ++j) {
-          const Sample<T> x = across.sample(column, j);
-          const int64_t left = x.first * kLanes;
-          const int64_t right = x.second * kLanes;
-          for (int64_t k = 0; k < kLanes; ++k) {
-            sums[k] += y.weights[0] * (x.weights[0] * upper[left + k] + x.weights[1] * upper[right + k]) +
-                       y.weights[1] * (x.weights[0] * lower[left + k] + x.weights[1] * lower[right + k]);
-          }
-        }
-      }
-      for (int64_t k = 0; k < lanes; ++k) out[k * bins + column] = sums[k];
-    }
+    align(device, context.scratch[0], x, regions, layout, 1, 1, out);
   }
 };
 OARLOCK_REGISTER_OP(RoiAlign, float, double);
+
+// Only the bins that a 1x1 convolution with these strides would read. Inference uses it (see inference/passes.h).
+struct StridedRoiAlign {
+  static constexpr auto schema = "strided_roi_align(X: T, ROIs: T, strides: ints, " ROI_ALIGN_SCHEMA ") -> Out";
+  static Meta infer(const Meta& x, const Meta& regions, const Ints& strides, int64_t height, int64_t width,
+                    float /*scale*/, int64_t samples) {
+    require_pair("strides", strides);
+    Meta out = aligned(x, regions, height, width, samples);
+    for (int axis = 0; axis < 2; ++axis) out.shape[2 + axis] = (out.shape[2 + axis] - 1) / strides[axis] + 1;
+    return out;
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, In<T> regions, const Ints& strides, ROI_ALIGN_PARAMETERS,
+                  Out<T> out) {
+    const Layout<T> layout{x.dim(1), x.dim(2), x.dim(3), height, width, scale, samples};
+    align(device, context.scratch[0], x, regions, layout, strides[0], strides[1], out);
+  }
+};
+OARLOCK_REGISTER_OP(StridedRoiAlign, float, double);
 
 // Regions overlap, so one index takes a whole channel of an image.
 struct RoiAlignBackward {

@@ -13,3 +13,7 @@ def test_recordings_in_this_folder(processes):
 def test_shared_recordings(processes, shared):
     cases = ["ctr", "optimizers"]
     assert " 0 failed" in processes.run(["oarlock", "run", shared / "conformance" / "training.py", *cases]).output
+
+
+def test_saved_models(processes, shared):
+    assert " 0 failed" in processes.run(["oarlock", "run", shared / "conformance" / "inference.py"]).output

@@ -291,4 +291,11 @@ OPS = [
         },
         gradients=("X",),
     ),
+    Op(
+        "strided_roi_align",
+        lambda strides, **rest: roi_align(**rest)[:, :, :: strides[0], :: strides[1]],
+        [case(X=(3, 35, 8, 9), ROIs=REGIONS, pooled_height=5, pooled_width=6, strides=[2, 3])],
+        {"strides must be from 1": case(X=(3, 2, 8, 9), ROIs=REGIONS, strides=[0, 1])},
+        gradients=(),
+    ),
 ]
