@@ -9,6 +9,7 @@ import json, pathlib, sys, zlib
 import numpy as np
 import paddle.fluid as fluid
 from paddle.fluid import layers as L, nets
+from paddle.fluid.contrib import layers as C
 
 LENGTHS = [3, 1, 4]
 
@@ -97,6 +98,9 @@ CASES = [
     lambda: L.sampled_softmax_with_cross_entropy(
         dense(2, 5), ints([1], [4]), 2, 1, True, True, ints([1, 0, 1], [4, 2, 3]), given(np.full((2, 3), 0.3))
     ),
+    lambda: C.match_matrix_tensor(rows(2), rows(2, [2, 2, 3]), 3, "tanh"),
+    lambda: C.var_conv_2d(rows(1, [12, 4, 24]), ids(2), ids(2, [2, 2, 3]), 2, 3, [3, 2], [2, 1]),
+    lambda: C.sequence_topk_avg_pooling(rows(1, [12, 4, 24]), ids(2), ids(2, [2, 2, 3]), [1, 3], 2),
     lambda: nets.glu(dense(2, 6)),
     lambda: nets.sequence_conv_pool(rows(2), 3, 2),
 ]
