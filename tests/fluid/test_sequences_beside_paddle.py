@@ -26,6 +26,7 @@ def rows(width, lengths=LENGTHS): return given(random.uniform(-1, 1, (sum(length
 def ids(high, lengths=LENGTHS, low=0, dtype="int64"):
     return given(random.randint(low, high, (sum(lengths), 1)).astype(dtype), lengths)
 def ints(*values, dtype="int64"): return given(np.array(values, dtype))
+def maps(): return rows(1, [12, 4, 24]), constant(rows(1)), constant(rows(1, [2, 2, 3]))
 def nested(): return given(np.zeros((8, 1), "int64"), [2, 1], LENGTHS)
 
 def crf(emission, tags, length=None):
@@ -69,7 +70,7 @@ CASES = [
     lambda: L.dynamic_lstm(rows(12), 12),
     lambda: L.dynamic_lstm(rows(8), 8, dense(3, 2), dense(3, 2), None, None, False, True, "tanh", "sigmoid", "relu"),
     lambda: L.dynamic_lstmp(rows(12), 12, 2, is_reverse=True, h_0=dense(3, 2), c_0=dense(3, 3)),
-    lambda: [L.zeros([1], "int64"), *L.dynamic_lstmp(rows(12), 12, 2, cell_clip=0.2, proj_clip=0.05)],
+    lambda: L.dynamic_lstmp(rows(12), 12, 2, cell_clip=0.2, proj_clip=0.05),
     lambda: L.dynamic_gru(rows(9), 3),
     lambda: L.dynamic_gru(rows(6), 2, None, None, True, "sigmoid", "relu", dense(3, 2), True),
     lambda: L.gru_unit(dense(4, 9), dense(4, 3), 9),
@@ -99,8 +100,10 @@ CASES = [
         dense(2, 5), ints([1], [4]), 2, 1, True, True, ints([1, 0, 1], [4, 2, 3]), given(np.full((2, 3), 0.3))
     ),
     lambda: C.match_matrix_tensor(rows(2), rows(2, [2, 2, 3]), 3, "tanh"),
-    lambda: C.var_conv_2d(rows(1, [12, 4, 24]), ids(2), ids(2, [2, 2, 3]), 2, 3, [3, 2], [2, 1]),
-    lambda: C.sequence_topk_avg_pooling(rows(1, [12, 4, 24]), ids(2), ids(2, [2, 2, 3]), [1, 3], 2),
+    lambda: C.var_conv_2d(*maps(), 2, 3, [3, 2], [2, 1]),
+    lambda: C.sequence_topk_avg_pooling(*maps(), [1, 3], 2),
+    lambda: L.scale(nets.scaled_dot_product_attention(dense(2, 3, 4), dense(2, 5, 4), dense(2, 5, 6), 2)),
+    lambda: nets.img_conv_group(dense(2, 2, 4, 4), [3, 2], 2, conv_act="tanh", pool_stride=2),
     lambda: nets.glu(dense(2, 6)),
     lambda: nets.sequence_conv_pool(rows(2), 3, 2),
 ]

@@ -18,8 +18,10 @@ OPS = [
 
 def split_case(op, case):
     """A case's inputs and its attributes."""
-    slots = {entry["name"] for entry in _core.op_schema(op.type) if entry["role"] == "input"}
-    inputs = {name: value for name, value in case.items() if name in slots or name[0].isupper()}
+    roles = {entry["name"]: entry["role"] for entry in _core.op_schema(op.type) if entry["role"] != "output"}
+    inputs = {
+        name: value for name, value in case.items() if roles.get(name, "input" if name[0].isupper() else "") == "input"
+    }
     return inputs, {name: value for name, value in case.items() if name not in inputs}
 
 

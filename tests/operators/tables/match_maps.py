@@ -62,7 +62,10 @@ OPS = [
         "sequence_topk_avg_pooling",
         topk_average,
         [MAPS | case(topks=[1, 3], channel_num=2), MAPS | case(topks=[6], channel_num=2)],
-        {"never fall": MAPS | case(topks=[3, 1], channel_num=2), "must be 1 channels": MAPS | case(topks=[1], channel_num=1)},
+        {
+            "never fall": MAPS | case(topks=[3, 1], channel_num=2),
+            "must be 1 channels": MAPS | case(topks=[1], channel_num=1),
+        },
         working_outputs=("pos",),
     ),
 ]

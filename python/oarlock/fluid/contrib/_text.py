@@ -42,7 +42,9 @@ def var_conv_2d(
 ) -> Variable:
     """A convolution of flattened maps, whose heights and widths are the lengths of the sequences of `row` and `col`."""
     helper = LayerHelper("var_conv_2d", name=name, act=act)
-    (height, width), (down, across) = (each if isinstance(each, Sequence) else (each, each) for each in (filter_size, stride))
+    (height, width), (down, across) = (
+        each if isinstance(each, Sequence) else (each, each) for each in (filter_size, stride)
+    )
     weight = helper.create_parameter(param_attr, [output_channel, input_channel * height * width], dtype)
     attrs = {
         "InputChannel": input_channel,
@@ -56,7 +58,9 @@ def var_conv_2d(
     return helper.append_activation(helper._apply("var_conv_2d", inputs, attrs, Out=None, Col=None))
 
 
-def sequence_topk_avg_pooling(input: Variable, row: Variable, col: Variable, topks: Sequence[int], channel_num: int) -> Variable:
+def sequence_topk_avg_pooling(
+    input: Variable, row: Variable, col: Variable, topks: Sequence[int], channel_num: int
+) -> Variable:
     """For each step of `row`, each channel of its map and each k: the sum of the k best matches, divided by k."""
     op, attrs = "sequence_topk_avg_pooling", {"topks": list(topks), "channel_num": channel_num}
     return LayerHelper(op)._apply(op, {"X": input, "ROW": row, "COLUMN": col}, attrs, Out=None, pos=None)

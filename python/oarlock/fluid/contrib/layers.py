@@ -7,12 +7,27 @@ from typing import Any
 
 from oarlock._tables import CountFilterEntry, ProbabilityEntry
 from oarlock.fluid import _hash_tables, layers
-from oarlock.fluid.contrib._text import fused_embedding_seq_pool, match_matrix_tensor, sequence_topk_avg_pooling, var_conv_2d
+from oarlock.fluid.contrib._text import (
+    fused_embedding_seq_pool,
+    match_matrix_tensor,
+    sequence_topk_avg_pooling,
+    var_conv_2d,
+)
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.initializer import Constant, Uniform
 from oarlock.fluid.layer_helper import LayerHelper
 
-__all__ = ["ctr_metric_bundle", "partial_concat", "partial_sum", "shuffle_batch", "sparse_embedding", "fused_embedding_seq_pool", "match_matrix_tensor", "sequence_topk_avg_pooling", "var_conv_2d"]
+__all__ = [
+    "ctr_metric_bundle",
+    "partial_concat",
+    "partial_sum",
+    "shuffle_batch",
+    "sparse_embedding",
+    "fused_embedding_seq_pool",
+    "match_matrix_tensor",
+    "sequence_topk_avg_pooling",
+    "var_conv_2d",
+]
 
 
 def sparse_embedding(
