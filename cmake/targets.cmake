@@ -15,16 +15,23 @@ function(oarlock_library name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-# Compiles a .proto file of the current folder into a library. Include it as "folder/name.pb.h".
+# Compiles a .proto file of the current folder into a library. Include it as "folder/name.pb.h". With GRPC, its services
+# are in "folder/name.grpc.pb.h".
 function(oarlock_protobuf target name)
   file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${name})
-  set(generated ${PROJECT_BINARY_DIR}/${path}.pb)
+  set(stem ${PROJECT_BINARY_DIR}/${path})
+  set(generated ${stem}.pb.cc ${stem}.pb.h)
+  set(options --cpp_out=${PROJECT_BINARY_DIR})
+  if("GRPC" IN_LIST ARGN)
+    list(APPEND generated ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+    list(APPEND options --grpc_out=${PROJECT_BINARY_DIR} --plugin=protoc-gen-grpc=${GRPC_PLUGIN})
+  endif()
   add_custom_command(
-    OUTPUT ${generated}.cc ${generated}.h
-    COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} -I${PROJECT_SOURCE_DIR} ${path}.proto
+    OUTPUT ${generated}
+    COMMAND protobuf::protoc ${options} -I${PROJECT_SOURCE_DIR} ${path}.proto
     DEPENDS ${name}.proto)
-  target_sources(${target} PRIVATE ${generated}.cc ${generated}.h)
-  set_source_files_properties(${generated}.cc PROPERTIES COMPILE_OPTIONS -w)
+  target_sources(${target} PRIVATE ${generated})
+  set_source_files_properties(${generated} PROPERTIES COMPILE_OPTIONS -w)
   target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
 endfunction()
 

@@ -7,6 +7,7 @@ COPY . /source
 RUN python3 -m venv /opt/oarlock && /opt/oarlock/bin/pip install --no-cache-dir /source
 # The Debian packages that hold the shared libraries which the build linked.
 RUN ldd /opt/oarlock/bin/trainer /opt/oarlock/lib/*/site-packages/oarlock/_core*.so \
+        /opt/oarlock/lib/*/site-packages/oarlock/oarlock-serve \
     | awk '$2 == "=>" { print "*/" $1 }' | xargs dpkg-query --search | cut -d: -f1 | sort -u >/tmp/libraries.txt
 
 FROM debian:12-slim

@@ -1,7 +1,6 @@
 #include "distributed/grpc_transport.h"
 
 #include <absl/synchronization/mutex.h>
-#include <arpa/inet.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -10,13 +9,13 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <netdb.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <charconv>
 #include <shared_mutex>
 #include <thread>
+
+#include "distributed/access.h"
 
 namespace oarlock {
 namespace {
@@ -25,17 +24,6 @@ constexpr auto kMethod = "/oarlock.Server/Talk";
 constexpr auto kTokenKey = "oarlock-token-bin";
 // One may be applying an update and one reading a snapshot, and heartbeats must still be answered.
 constexpr int kServerThreads = 3;
-
-// gRPC hangs in a child that was forked after it started.
-void start_grpc() {
-  static const pid_t owner = [] {
-    // Debian's Abseil is built with its checks on, and would look for a cycle at each of gRPC's locks.
-    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-    grpc_init();  // Never undone: gRPC's teardown is slow, and races with the exit.
-    return getpid();
-  }();
-  require(owner == getpid(), "a process that was forked after its parent reached the cluster cannot use the cluster");
-}
 
 template <class Set>
 void tune(const Set& set) {
@@ -136,49 +124,25 @@ class GrpcConnection : public Connection {
   bool finishing_ = false;
 };
 
-// Takes the same time wherever the two differ.
-bool is_same_secret(grpc::string_ref given, const std::string& secret) {
-  if (given.size() != secret.size()) return false;
-  volatile char difference = 0;
-  for (size_t i = 0; i < secret.size(); ++i) difference = static_cast<char>(difference | (given.data()[i] ^ secret[i]));
-  return difference == 0;
-}
-
-struct Address {
-  std::string text;  // Numeric, so that gRPC binds exactly what was checked.
-  bool is_loopback;
-};
-
-std::vector<Address> resolve(const std::string& endpoint) {
-  const size_t colon = endpoint.rfind(':');
-  require(colon != std::string::npos && colon > 0, "the endpoint '{}' is not HOST:PORT", endpoint);
-  uint16_t port = 0;
-  const char* last = endpoint.data() + endpoint.size();
-  require(std::from_chars(endpoint.data() + colon + 1, last, port).ptr == last && port != 0,
-          "the endpoint '{}' has no port from 1 to 65535", endpoint);
-  std::string host = endpoint.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  const int problem = getaddrinfo(host.c_str(), nullptr, &hints, &found);
-  require<IoError>(problem == 0, "cannot listen on {}: {}", endpoint, gai_strerror(problem));
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  std::vector<Address> addresses;
-  for (; found != nullptr; found = found->ai_next) {
-    std::array<char, NI_MAXHOST> digits{};
-    getnameinfo(found->ai_addr, found->ai_addrlen, digits.data(), digits.size(), nullptr, 0, NI_NUMERICHOST);
-    const std::string number = digits.data();
-    addresses.push_back({fmt::format("{}:{}", found->ai_family == AF_INET6 ? "[" + number + "]" : number, port),
-                         number.starts_with("127.") || number == "::1"});
-  }
-  // Of a name with both kinds of address, IPv4 is the kind that every peer can reach.
-  std::stable_partition(addresses.begin(), addresses.end(),
-                        [](const Address& address) { return !address.text.starts_with('['); });
-  return addresses;
-}
-
 }  // namespace
+
+void start_grpc() {
+  static const pid_t owner = [] {
+    // Debian's Abseil is built with its checks on, and would look for a cycle at each of gRPC's locks.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+    grpc_init();  // Never undone: gRPC's teardown is slow, and races with the exit.
+    return getpid();
+  }();
+  require(owner == getpid(), "a process that was forked after its parent reached the cluster cannot use the cluster");
+}
+
+std::shared_ptr<grpc::ServerCredentials> grpc_server_credentials(const Credentials& credentials) {
+  if (!credentials.uses_tls()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = credentials.authority;
+  options.pem_key_cert_pairs.push_back({credentials.key, credentials.certificate});
+  return grpc::SslServerCredentials(options);
+}
 
 Dialer grpc_dialer(std::vector<std::string> endpoints, Credentials credentials) {
   return [endpoints = std::move(endpoints), credentials = std::move(credentials)](int server) {
@@ -191,8 +155,8 @@ class GrpcListener::State {
  public:
   State(const std::string& endpoint, const Credentials& credentials, Service& service)
       : token_(credentials.token), service_(service) {
-    const Address address = resolve(endpoint).front();
-    require(address.is_loopback || !token_.empty() || credentials.uses_tls() || credentials.allow_insecure,
+    const ListeningAddress address = resolve_listening(endpoint);
+    require(may_listen(address, credentials),
             "anyone who can reach {} could read and overwrite the model. Set OARLOCK_JOB_TOKEN to one secret on every "
             "process of the job, or set up mutual TLS, or accept the risk with OARLOCK_ALLOW_INSECURE=1",
             endpoint);
@@ -200,7 +164,7 @@ class GrpcListener::State {
     grpc::ServerBuilder builder;
     tune([&](const char* name, int value) { builder.AddChannelArgument(name, value); });
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.AddListeningPort(address.text, security(credentials));
+    builder.AddListeningPort(address.text, grpc_server_credentials(credentials));
     builder.RegisterAsyncGenericService(&generic_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
@@ -236,14 +200,6 @@ class GrpcListener::State {
     grpc::ByteBuffer request;
   };
 
-  static std::shared_ptr<grpc::ServerCredentials> security(const Credentials& credentials) {
-    if (!credentials.uses_tls()) return grpc::InsecureServerCredentials();
-    grpc::SslServerCredentialsOptions options(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-    options.pem_root_certs = credentials.authority;
-    options.pem_key_cert_pairs.push_back({credentials.key, credentials.certificate});
-    return grpc::SslServerCredentials(options);
-  }
-
   // The queue owns the stream until the operation completes.
   template <class Operation>
   void begin(Stream* stream, Stream::Awaiting awaiting, const Operation& operation) {
@@ -276,7 +232,9 @@ class GrpcListener::State {
     const auto token = metadata.find(kTokenKey);
     if (stream->context.method() != kMethod) {
       end(stream, {grpc::UNIMPLEMENTED, "there is no such method"});
-    } else if (!is_same_secret(token == metadata.end() ? grpc::string_ref() : token->second, token_)) {
+    } else if (!is_same_secret(
+                   token == metadata.end() ? "" : std::string_view(token->second.data(), token->second.size()),
+                   token_)) {
       end(stream, {grpc::UNAUTHENTICATED, "the job token is wrong; OARLOCK_JOB_TOKEN must be the same on both sides"});
     } else {
       read(stream);

@@ -7,7 +7,15 @@
 #include "distributed/settings.h"
 #include "distributed/transport.h"
 
+namespace grpc {
+class ServerCredentials;
+}
+
 namespace oarlock {
+
+// Call it before any other use of gRPC. Throws in a child that was forked after it started, where gRPC would hang.
+void start_grpc();
+std::shared_ptr<grpc::ServerCredentials> grpc_server_credentials(const Credentials& credentials);
 
 Dialer grpc_dialer(std::vector<std::string> endpoints, Credentials credentials);
 

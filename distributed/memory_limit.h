@@ -20,6 +20,7 @@ class MemoryLimit {
  public:
   // With 0 bytes, the limit is most of what the machine or its container has.
   MemoryLimit(int server, size_t bytes);
+  size_t bytes() const { return bytes_; }
 
   // Throws unless a model of this size can be made or loaded.
   void require_fits(ModelSize size) const;

@@ -1,20 +1,10 @@
 #include "distributed/metrics.h"
 
-#include <fmt/core.h>
-
 namespace oarlock {
-namespace {
 
-std::string heading(const char* name, const char* type, const char* help) {
+std::string metric_heading(const char* name, const char* type, const char* help) {
   return fmt::format("# HELP oarlock_{0} {1}\n# TYPE oarlock_{0} {2}\n", name, help, type);
 }
-
-template <class T>
-std::string single(const char* name, const char* type, const char* help, T value) {
-  return heading(name, type, help) + fmt::format("oarlock_{} {}\n", name, value);
-}
-
-}  // namespace
 
 void Histogram::add(double value) {
   size_t bucket = 0;
@@ -24,7 +14,7 @@ void Histogram::add(double value) {
 }
 
 std::string Histogram::text(const char* name, const char* help) const {
-  std::string text = heading(name, "histogram", help);
+  std::string text = metric_heading(name, "histogram", help);
   int64_t total = 0;
   double bound = first_;
   for (size_t bucket = 0; bucket < counts_.size(); ++bucket, bound *= 4) {
@@ -37,22 +27,22 @@ std::string Histogram::text(const char* name, const char* help) const {
 
 std::string ServerMetrics::text(int trainers_present, int trainers_finished) const {
   std::string text =
-      single("trainers_present", "gauge", "Trainers that have joined and are alive.", trainers_present) +
-      single("trainers_finished", "gauge", "Trainers that are done.", trainers_finished) +
-      single("model_bytes", "gauge", "This server's share of the model.", model_bytes.load()) +
-      single("table_rows", "gauge", "Rows that this server holds of hash tables.", table_rows.load()) +
-      single("updates_total", "counter", "Runs of the optimizer.", updates.load()) +
-      single("dropped_pushes_total", "counter", "Pushes computed before a load.", dropped_pushes.load()) +
-      single("pulled_rows_total", "counter", "Table rows sent to trainers.", pulled_rows.load()) +
-      single("pushed_rows_total", "counter", "Rows of sparse gradients received.", pushed_rows.load()) +
-      single("received_bytes_total", "counter", "Bytes of requests.", received_bytes.load()) +
-      single("sent_bytes_total", "counter", "Bytes of replies.", sent_bytes.load()) +
+      single_metric("trainers_present", "gauge", "Trainers that have joined and are alive.", trainers_present) +
+      single_metric("trainers_finished", "gauge", "Trainers that are done.", trainers_finished) +
+      single_metric("model_bytes", "gauge", "This server's share of the model.", model_bytes.load()) +
+      single_metric("table_rows", "gauge", "Rows that this server holds of hash tables.", table_rows.load()) +
+      single_metric("updates_total", "counter", "Runs of the optimizer.", updates.load()) +
+      single_metric("dropped_pushes_total", "counter", "Pushes computed before a load.", dropped_pushes.load()) +
+      single_metric("pulled_rows_total", "counter", "Table rows sent to trainers.", pulled_rows.load()) +
+      single_metric("pushed_rows_total", "counter", "Rows of sparse gradients received.", pushed_rows.load()) +
+      single_metric("received_bytes_total", "counter", "Bytes of requests.", received_bytes.load()) +
+      single_metric("sent_bytes_total", "counter", "Bytes of replies.", sent_bytes.load()) +
       pull_seconds.text("pull_seconds", "Time spent on a pull.") +
       update_seconds.text("update_seconds", "Time spent on an update.") +
       staleness.text("staleness_updates", "Updates between the start of an async step and its own.");
   if (const Clock::time_point saved = saved_at; saved != Clock::time_point()) {
-    text += single("checkpoint_age_seconds", "gauge", "Time since the last checkpoint.",
-                   Seconds(Clock::now() - saved).count());
+    text += single_metric("checkpoint_age_seconds", "gauge", "Time since the last checkpoint.",
+                          Seconds(Clock::now() - saved).count());
   }
   return text;
 }

@@ -1,12 +1,21 @@
 // What a server counts, in Prometheus's text format.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <array>
 #include <atomic>
 
 #include "distributed/settings.h"
 
 namespace oarlock {
+
+std::string metric_heading(const char* name, const char* type, const char* help);
+
+template <class T>
+std::string single_metric(const char* name, const char* type, const char* help, T value) {
+  return metric_heading(name, type, help) + fmt::format("oarlock_{} {}\n", name, value);
+}
 
 // Thread-safe. The buckets' bounds are `first` times the powers of four.
 class Histogram {

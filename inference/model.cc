@@ -51,6 +51,11 @@ std::shared_ptr<Model> Model::load(FileSystem& fs, const ModelFiles& files, cons
 
 std::vector<Tensor> Model::feeds_from(std::vector<Value> values) const {
   values = in_order(inputs(), std::move(values));
+  if (const std::optional<RawColumns>& columns = program_->columns) {
+    std::vector<Tensor> made = columns->feeds_from(values);
+    values.clear();
+    for (Tensor& tensor : made) values.push_back({.tensor = std::move(tensor)});
+  }
   std::vector<Tensor> feeds;
   feeds.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i) feeds.push_back(checked_feed(feeds_[i], std::move(values[i])));

@@ -26,7 +26,7 @@ class Model {
   const Scope& weights() const { return *weights_; }
 
   // What callers give. `feeds_from` is the only step from that to what the program is fed.
-  std::span<const Port> inputs() const { return feeds_; }
+  std::span<const Port> inputs() const { return program_->columns ? program_->columns->inputs() : feeds_; }
   std::span<const Port> outputs() const { return program_->outputs; }
   std::vector<Tensor> feeds_from(std::vector<Value> values) const;  // Throws BadInput.
 

@@ -63,7 +63,7 @@ std::shared_ptr<const ModelProgram> read_program(SavedState& saved, const std::s
   const std::optional<std::string> bytes = saved.read_file(name);
   if (!bytes) fail<IoError>("{} does not exist", path);
   try {
-    return std::make_shared<const ModelProgram>(*bytes);
+    return std::make_shared<const ModelProgram>(*bytes, saved.read_file(std::string(kColumnsName)));
   } catch (const Error& error) {
     fail<IoError>("{} cannot be used as an inference model: {}", path, error.what());
   }

@@ -138,7 +138,8 @@ void find_open_axes(const Block& block, Port& port) {
 
 }  // namespace
 
-ModelProgram::ModelProgram(std::string_view bytes) : program(parse_program(bytes)) {
+ModelProgram::ModelProgram(std::string_view bytes, const std::optional<std::string>& column_rules)
+    : program(parse_program(bytes)) {
   inputs = ports_of(program.main(), "feed");
   outputs = ports_of(program.main(), "fetch");
   require(!outputs.empty(), "it has no fetch op; save_inference_model writes a model that has");
@@ -150,6 +151,7 @@ ModelProgram::ModelProgram(std::string_view bytes) : program(parse_program(bytes
   sort_persistables(*this);
   find_id_limits(program.main(), inputs);
   for (Port& port : inputs) find_open_axes(program.main(), port);
+  if (column_rules) columns.emplace(*column_rules, inputs);
 }
 
 Names names_of(std::span<const Port> ports) {

@@ -26,13 +26,20 @@ std::vector<TensorInfo> describe(std::span<const inference::Port> ports) {
   std::vector<TensorInfo> infos;
   for (const inference::Port& port : ports) {
     const Meta& meta = port.meta;
-    infos.push_back(
-        {port.name, static_cast<ElementType>(meta.dtype), {meta.shape.begin(), meta.shape.end()}, meta.lod_level});
+    infos.push_back({port.name,
+                     port.text ? ElementType::kString : static_cast<ElementType>(meta.dtype),
+                     {meta.shape.begin(), meta.shape.end()},
+                     meta.lod_level});
   }
   return infos;
 }
 
 inference::Value value_of(const NamedTensor& input) {
+  if (input.type == ElementType::kString) {
+    return {input.name,
+            {},
+            inference::Strings{inference::checked_shape(input.name, input.shape, input.strings.size()), input.strings}};
+  }
   const DType dtype = dtype_from_code(static_cast<int>(input.type));
   inference::Value value{input.name, inference::tensor_of_bytes(input.name, dtype, input.shape, input.bytes)};
   if (!input.lod.empty()) value.tensor.set_lod(std::make_shared<const LodLevels>(input.lod));

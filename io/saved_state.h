@@ -25,6 +25,8 @@ struct Transfer {
   // For a warm start, the shape of the holder's tensor: only the part that overlaps is written.
   std::optional<Shape> shape;
   bool weights_only = false;  // A hash table's rows get fresh accumulators, and its counters start again.
+  // Of a chain of deltas, only those after the checkpoint with this id. For a holder that keeps what came before.
+  std::string after;
 };
 
 class SavedState {

@@ -92,7 +92,7 @@ class SavedState::Loader {
     for (size_t entry = 0; entry < transfers.size(); ++entry) {
       const StoredVariable& source = transfers[entry].source;
       const auto [found, fresh] = chain_of.emplace(source.file, chains_.size());
-      if (fresh) chains_.push_back(chain_to(state, source));
+      if (fresh) chains_.push_back(chain_to(state, source, transfers[entry].after));
       const bool once = chains_[found->second].entries.emplace(source.index, entry).second;
       require(once, "{} cannot be loaded into two variables at once", source.record.entry.name);
     }
@@ -134,11 +134,12 @@ class SavedState::Loader {
     std::map<size_t, size_t> entries;  // From places in the file.
   };
 
-  static Chain chain_to(SavedState& newest, const StoredVariable& source) {
+  static Chain chain_to(SavedState& newest, const StoredVariable& source, const std::string& after) {
     Chain chain{source.file, source.record.entry.meta.kind, {{&newest}}};
     SavedState* state = &newest;
     for (bool delta = source.record.content == SnapshotKind::kDelta; delta;) {
       SavedState* base = state->base_.get();
+      if (base != nullptr && !after.empty() && state->manifest_->checkpoint->base_id == after) break;
       const auto before = base != nullptr ? base->find(source.file, chain.kind) : std::nullopt;
       if (!before) fail<IoError>("{} is a delta, and has no base", join_path(state->folder_, source.file));
       delta = before->record.content == SnapshotKind::kDelta;

@@ -26,7 +26,18 @@ class OARLOCK_API InputError : public PredictorError {
   using PredictorError::PredictorError;
 };
 
-enum class ElementType { kBool = 0, kInt16, kInt32, kInt64, kFloat16, kFloat32, kFloat64, kUInt8 = 20, kInt8 };
+enum class ElementType {
+  kBool = 0,
+  kInt16,
+  kInt32,
+  kInt64,
+  kFloat16,
+  kFloat32,
+  kFloat64,
+  kUInt8 = 20,
+  kInt8,
+  kString = 100
+};
 
 template <class T>
 constexpr ElementType element_type_of() {
@@ -61,16 +72,20 @@ struct NamedTensor {
   std::vector<int64_t> shape;
   std::vector<std::byte> bytes;           // The elements, in row-major order.
   std::vector<std::vector<int64_t>> lod;  // For each level of sequences, offsets from 0.
+  std::vector<std::string> strings;       // The elements of a kString.
+
+  // The raw values of a column, for a model from `oarlock train`.
+  static NamedTensor of_strings(std::string name, std::vector<std::string> values) {
+    return {std::move(name), ElementType::kString, {static_cast<int64_t>(values.size())}, {}, {}, std::move(values)};
+  }
 
   template <class T>
   static NamedTensor of(std::string name, std::vector<int64_t> shape, const std::vector<T>& values,
                         std::vector<std::vector<int64_t>> lod = {}) {
     const auto* first = reinterpret_cast<const std::byte*>(values.data());
-    return {std::move(name),
-            element_type_of<T>(),
-            std::move(shape),
-            {first, first + values.size() * sizeof(T)},
-            std::move(lod)};
+    return {std::move(name),  element_type_of<T>(),
+            std::move(shape), {first, first + values.size() * sizeof(T)},
+            std::move(lod),   {}};
   }
 
   template <class T>

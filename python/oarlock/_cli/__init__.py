@@ -12,6 +12,7 @@ from oarlock.errors import Error
 COMMANDS = {
     "train": "Train a click model on data files, with no script.",
     "predict": "Print a trained model's probability for each row.",
+    "serve": "Serve a saved model over HTTP and gRPC.",
     "run": "Run a script that imports paddle.",
     "check": "List what a script or saved model needs that Oarlock lacks.",
     "launch": "Run a script on a cluster of servers and trainers.",

@@ -44,7 +44,8 @@ def _offsets(lod: Sequence[Sequence[int]]) -> Offsets:
 def _for_model(array: np.ndarray) -> Any:
     if array.dtype.kind not in "USO":
         return array
-    return [item.decode() if isinstance(item, bytes) else str(item) for item in array.ravel().tolist()]
+    items = ("" if item is None else item for item in array.ravel().tolist())
+    return [item.decode() if isinstance(item, bytes) else str(item) for item in items]
 
 
 class PaddleBuf:

@@ -1,0 +1,86 @@
+#include "serving/model_source.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "io/checkpoint_root.h"
+#include "io/commit.h"
+
+namespace oarlock::serving {
+namespace {
+
+bool holds_export(const inference::ModelFiles& files, const std::string& folder) {
+  FileSystem& fs = local_file_system();
+  if (std::error_code error; !std::filesystem::is_directory(folder, error)) return false;
+  if (!files.program.empty())
+    return fs.kind((std::filesystem::path(folder) / files.program).string()) != FileKind::kAbsent;
+  try {
+    return inference::holds_model(fs, folder);
+  } catch (const Error&) {
+    return true;  // Its manifest is damaged, which loading it will say.
+  }
+}
+
+std::string export_folder(const inference::ModelFiles& files) {
+  if (holds_export(files, files.folder)) return files.folder;
+  Names candidates = local_file_system().list(files.folder);
+  std::erase_if(candidates,
+                [](const std::string& name) { return name.find_first_not_of("0123456789") != std::string::npos; });
+  const auto value = [](std::string_view name) {
+    name.remove_prefix(std::min(name.find_first_not_of('0'), name.size()));
+    return std::pair(name.size(), name);
+  };
+  std::ranges::sort(candidates, [&](const std::string& a, const std::string& b) { return value(a) > value(b); });
+  candidates.emplace_back("model");
+  for (const std::string& name : candidates) {
+    if (std::string folder = join_path(files.folder, name); holds_export(files, folder)) return folder;
+  }
+  return files.folder;
+}
+
+// Weights whose names have slashes lie in subfolders. Hidden ones are saves in progress.
+void stamp_folder(const std::string& folder, int depth, std::string& stamp) {
+  constexpr int kDeepest = 3;
+  stamp += folder + "\n";
+  for (const std::string& name : local_file_system().list(folder)) {
+    const std::string path = join_path(folder, name);
+    struct stat status {};
+    if (name.starts_with('.') || stat(path.c_str(), &status) != 0) continue;
+    if (!S_ISDIR(status.st_mode)) {
+      stamp += fmt::format("{} {} {} {} {}\n", name, status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                           status.st_ctim.tv_nsec);
+    } else if (depth < kDeepest) {
+      stamp_folder(path, depth + 1, stamp);
+    }
+  }
+}
+
+}  // namespace
+
+Names ModelSource::checkpoint_folders() const {
+  Names folders;
+  if (checkpoints.empty()) return folders;
+  const CheckpointRoot root(local_file_system(), checkpoints);
+  for (const int64_t number : root.numbers()) folders.push_back(root.path(number));
+  std::ranges::reverse(folders);
+  return folders;
+}
+
+Offer ModelSource::look() const {
+  std::error_code error;
+  require<IoError>(std::filesystem::is_directory(files.folder, error), "the folder '{}' does not exist", files.folder);
+  Offer offer{files};
+  offer.files.folder = std::filesystem::canonical(export_folder(files)).string();
+  offer.manifest = read_manifest_text(local_file_system(), offer.files.folder).value_or("");
+  offer.export_stamp = offer.manifest;
+  stamp_folder(offer.files.folder, 0, offer.export_stamp);
+  if (const Names folders = checkpoint_folders(); !folders.empty()) {
+    offer.checkpoint = folders.front();
+    stamp_folder(offer.checkpoint, 0, offer.checkpoint_stamp);
+  }
+  return offer;
+}
+
+}  // namespace oarlock::serving
