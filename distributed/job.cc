@@ -5,6 +5,7 @@
 #include "distributed/geo.h"
 #include "distributed/placement.h"
 #include "distributed/trainer_program.h"
+#include "framework/blocks.h"
 #include "framework/op_registry.h"
 #include "framework/random.h"
 
@@ -52,6 +53,10 @@ Block update_of(const Block& main) {
   Block update;
   for (const auto& op : main.ops) {
     if (!is_update(*op)) continue;
+    require(as_block_op(*op) == nullptr,
+            "servers cannot run the op {} as part of an update or a learning-rate schedule; build it outside the "
+            "optimizer, so that trainers run it",
+            op->type);
     update.append(*op);
     for (const Names& names : {op->input_names(), op->output_names()}) {
       for (const std::string& name : names) update.declare(name) = main.var(name);

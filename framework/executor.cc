@@ -34,7 +34,7 @@ void require_value(const Variable& variable, const std::string& name) {
 }  // namespace
 
 Runner::State::State(std::shared_ptr<const Plan> plan, Scope& scope, const RunnerOptions& options)
-    : plan_(std::move(plan)), scope_(scope), cpu_(options.threads), steps_(plan_->steps.size()) {
+    : plan_(std::move(plan)), scope_(scope), cpu_(options.threads), steps_(plan_->steps.size()), poll_(options.poll) {
   for (const std::string& name : plan_->unfed) {
     const Variable* found = scope.find(name);
     if (found != nullptr && found->initialized()) continue;
@@ -50,6 +50,11 @@ Runner::State::State(std::shared_ptr<const Plan> plan, Scope& scope, const Runne
 }
 
 void Runner::State::bind(const Plan::Step& step, BoundStep& bound, const RunnerOptions& options) {
+  if (step.body) {
+    bound.body = std::vector<BoundStep>(step.body->steps.size());
+    for (size_t i = 0; i < bound.body.size(); ++i) bind(step.body->steps[i], bound.body[i], options);
+    return;
+  }
   const std::vector<SchemaEntry>& entries = step.definition->schema.entries;
   for (size_t i = 0; i < entries.size(); ++i) {
     for (const size_t cell : step.cells[i]) {
@@ -83,20 +88,30 @@ void Runner::State::begin() {
   // Before any op runs, so that a missing accumulator cannot leave half of the parameters updated.
   for (size_t i = 0; i < variables_.size(); ++i) {
     const Plan::Cell& cell = plan_->cells[i];
-    if (!cell.scope_name.empty() && !cell.overwritten) require_value(variable(i), cell.scope_name);
+    if (!cell.scope_name.empty() && !cell.overwritten && !cell.optional) require_value(variable(i), cell.scope_name);
   }
   seed_ = scope_.progress().seed;
-  if (plan_->draws) draw_ = scope_.next_draw();
+  position_ = {.draw = plan_->draws ? scope_.next_draw() : 0};
 }
 
-void Runner::State::run_step(size_t index) {
-  const Plan::Step& step = plan_->steps[index];
+void Runner::State::run(const Plan::Step& step, BoundStep& bound) {
+  for (const auto& [cell, meta] : step.cleared) {
+    meta.kind == VarKind::kArray ? variable(cell).reset_array(meta) : variable(cell).clear();
+  }
+  if (step.body) {
+    try {
+      return run_block(step, bound);
+    } catch (Error& error) {
+      add_block_context(error, step.op);
+      throw;
+    }
+  }
   const bool remote = step.definition->traits.remote;
   const profiler::Span span(step.op.type, remote ? profiler::Activity::kWaiting : profiler::Activity::kComputing);
   try {
     std::unique_lock turn(step.turn, std::defer_lock);
     if (step.definition->traits.exclusive) turn.lock();
-    call(step, steps_[index]);
+    call(step, bound);
   } catch (Error& error) {
     explain(error, step);
     throw;
@@ -105,18 +120,27 @@ void Runner::State::run_step(size_t index) {
 
 void Runner::State::call(const Plan::Step& step, BoundStep& bound) {
   for (const size_t i : bound.inputs) {
-    require(bound.variables[i]->initialized(), "an input has no value");
-    bound.metas[i] = &bound.variables[i]->meta();
+    const Variable& input = *bound.variables[i];
+    if (!input.initialized() || input.kind() == VarKind::kArray) {
+      require(step.definition->traits.takes_nothing, "an input {}",
+              input.initialized() ? "is an array" : "has no value");
+    }
+    bound.metas[i] = &input.meta();
   }
   bound.context.scope_seed = seed_;
-  bound.context.draw = draw_;
+  bound.context.draw = position_.draw;
+  bound.context.round = position_.round;
+  bound.context.rounds = position_.rounds;
   const Call call{bound.arguments, &cpu_, &bound.context};
   const OpDefinition::Kernel kernel = prepare_call(*step.definition, call, bound.results.size(), results_);
   for (size_t i = 0; i < results_.size(); ++i) {
     const Meta& meta = results_[i];
-    if (meta.kind == VarKind::kTensor && meta.count() != kUnknown) bound.results[i]->dense().reset(meta);
+    if (meta.kind != VarKind::kTensor) continue;
+    Tensor& tensor = bound.results[i]->dense();
+    if (meta.count() != kUnknown) tensor.reset(meta);
   }
   kernel(call);
+  for (const auto& [cell, name] : step.inspected) plan_->check.inspect(step.op, name, variable(cell));
   for (const auto& [from, to] : step.copies) variable(to).copy_from(variable(from));
 }
 
@@ -126,12 +150,17 @@ void Runner::State::end() {
 
 void Runner::State::explain(Error& error, const Plan::Step& step) const {
   std::map<std::string, const Meta*> metas;
+  const bool non_finite = dynamic_cast<const NonFiniteError*>(&error) != nullptr;
   const std::vector<SchemaEntry>& entries = step.definition->schema.entries;
   for (size_t i = 0; i < entries.size(); ++i) {
     const Names names = entry_names(step.op, entries[i]);
     for (size_t j = 0; j < names.size() && !is_result(entries[i]); ++j) {
       const Variable& input = variable(step.cells[i][j]);
       metas[names[j]] = input.initialized() ? &input.meta() : nullptr;
+      if (!non_finite || std::ranges::count(step.op.output_names(), names[j]) > 0) continue;
+      if (const std::string counts = describe_non_finite(input); !counts.empty()) {
+        error.add_context(fmt::format("Its input '{}' already had {}.", names[j], counts));
+      }
     }
   }
   const auto* of_part = dynamic_cast<const PartError*>(&error);
@@ -162,7 +191,9 @@ void Runner::run() {
 
 const Variable& Runner::fetch(size_t index) const {
   const Plan::Fetch& fetch = state_->plan().fetches.at(index);
-  return (fetch.joint ? *state_->leader : *state_).variable(fetch.cell);
+  const Variable& value = (fetch.joint ? *state_->leader : *state_).variable(fetch.cell);
+  require(value.initialized(), "cannot fetch '{}': no op that ran has given it a value", fetch.name);
+  return value;
 }
 
 }  // namespace oarlock

@@ -1,6 +1,7 @@
 // Runs programs. A Plan is a program compiled for given feeds and fetches; a Runner is one thread's memory for it.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "framework/program.h"
@@ -18,6 +19,7 @@ struct RunnerOptions {
   int threads = 1;                // For the work inside one op.
   int replica = 0;                // Runners that share a scope at the same time are numbered from 0.
   TableClient* client = nullptr;  // Must outlive the runner.
+  std::function<void()> poll;     // Called now and then in a while loop, which it may end by throwing.
 };
 
 // Not thread-safe, but many may run on one scope at once: that is Hogwild. The scope must outlive it.

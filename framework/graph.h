@@ -21,8 +21,9 @@ class PartError : public Error {
 
 class Graph {
  public:
-  // `kept` are the feeds and fetches.
-  Graph(const Block& block, std::set<std::string> kept) : block_(block), kept_(std::move(kept)) {}
+  explicit Graph(const Block& declarations) : block_(declarations) {}
+  // Names the variables that are seen from outside: feeds, fetches, and those that other blocks use.
+  void keep(std::set<std::string> kept) { kept_ = std::move(kept); }
 
   std::list<OpDesc> ops;  // In the order in which they run, each conformed to its schema.
 

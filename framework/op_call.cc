@@ -53,9 +53,16 @@ void add_op_context(Error& error, const OpDesc& op, const std::function<const Me
     if (names.size() > kMostListed) error.add_context(fmt::format("  and {} more", names.size() - kMostListed));
   }
   if (const auto* frames = op.find<Names>("op_callstack"); frames != nullptr && !frames->empty()) {
-    error.add_context("which was made here (most recent call last):");
+    error.add_context(fmt::format("{} was made here (most recent call last):",
+                                  (op.role() & role::kBackward) != 0 ? "whose forward op" : "which"));
     for (auto frame = frames->rbegin(); frame != frames->rend(); ++frame) error.add_context(*frame);
   }
+}
+
+void add_block_context(Error& error, const OpDesc& op) {
+  const auto* frames = op.find<Names>("op_callstack");
+  const bool has_line = frames != nullptr && !frames->empty();
+  error.add_context(fmt::format("within the op {}{}", op.type, has_line ? ", from\n" + frames->front() : ""));
 }
 
 }  // namespace oarlock

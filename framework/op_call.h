@@ -22,5 +22,7 @@ OpDefinition::Kernel prepare_call(const OpDefinition& definition, const Call& ca
 
 // Adds the op, its inputs and the user's line to an error. `meta_of` gives null for a variable without a value.
 void add_op_context(Error& error, const OpDesc& op, const std::function<const Meta*(const std::string&)>& meta_of);
+// Adds the loop or branch that an error arose in.
+void add_block_context(Error& error, const OpDesc& op);
 
 }  // namespace oarlock

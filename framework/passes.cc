@@ -8,24 +8,6 @@
 namespace oarlock {
 namespace {
 
-void prune(Graph& graph, const Names& fetches) {
-  std::set<std::string> needed(fetches.begin(), fetches.end());
-  for (auto op = graph.ops.end(); op != graph.ops.begin();) {
-    --op;
-    const Names outputs = op->output_names();
-    const OpDefinition* definition = find_op(op->type);
-    // An op that we lack and that has no output must be there for its effects.
-    const bool effects = definition != nullptr ? definition->traits.effects : outputs.empty() && !is_gradient_op(*op);
-    const auto is_needed = [&](const std::string& name) { return needed.contains(name) || graph.is_persistable(name); };
-    if (!effects && std::ranges::none_of(outputs, is_needed)) {
-      op = graph.ops.erase(op);
-      continue;
-    }
-    for (const std::string& name : outputs) needed.erase(name);
-    for (const std::string& name : op->input_names()) needed.insert(name);
-  }
-}
-
 void lower_and_conform(Graph& graph) {
   std::list<OpDesc> lowered;
   for (OpDesc& op : graph.ops) {
@@ -59,26 +41,29 @@ void forward_copies(Graph& graph) {
   }
 }
 
-}  // namespace
-
-Graph run_passes(const Block& block, const Names& feeds, const Names& fetches) {
-  std::set<std::string> kept(feeds.begin(), feeds.end());
-  kept.insert(fetches.begin(), fetches.end());
-  Graph graph(block, std::move(kept));
-  for (const auto& op : block.ops) {
-    if (op->type != "feed" && op->type != "fetch") graph.ops.push_back(*op);
-  }
-  prune(graph, fetches);
-  lower_and_conform(graph);
-  forward_copies(graph);
-  prune(graph, fetches);
+void fuse(Graph& graph) {
   graph.index();
   for (const std::string& type : op_types()) {
-    if (const auto fuse = get_op(type).fuse) fuse(graph);
+    if (const auto rule = get_op(type).fuse) rule(graph);
   }
-  forward_copies(graph);
-  prune(graph, fetches);
-  return graph;
+}
+
+}  // namespace
+
+void run_passes(BlockGraphs& blocks, const Names& feeds, const Names& fetches, bool may_fuse) {
+  Names seen = feeds;
+  seen.insert(seen.end(), fetches.begin(), fetches.end());
+  const auto apply = [&](const auto& pass) {
+    blocks.keep_shared(seen);
+    for (auto& [block, graph] : blocks.graphs) pass(graph);
+    blocks.prune(fetches);
+  };
+  blocks.prune(fetches);
+  apply(lower_and_conform);
+  apply(forward_copies);
+  if (!may_fuse) return;
+  apply(fuse);
+  apply(forward_copies);
 }
 
 }  // namespace oarlock

@@ -1,11 +1,11 @@
 // From a program to the ops that a plan runs.
 #pragma once
 
-#include "framework/graph.h"
+#include "framework/block_graphs.h"
 
 namespace oarlock {
 
-// Lowers gradient ops, drops what is not needed, and fuses.
-Graph run_passes(const Block& block, const Names& feeds, const Names& fetches);
+// Lowers gradient ops, drops what is not needed, and fuses if it may.
+void run_passes(BlockGraphs& blocks, const Names& feeds, const Names& fetches, bool may_fuse);
 
 }  // namespace oarlock

@@ -4,6 +4,8 @@
 #include <deque>
 #include <mutex>
 
+#include "framework/blocks.h"
+#include "framework/non_finite.h"
 #include "framework/op_registry.h"
 
 namespace oarlock {
@@ -14,7 +16,10 @@ struct Plan {
     std::string scope_name;  // Empty for a temporary.
     // The step writes it before reading it. Its size may differ between replicas, so all but the first keep their own.
     bool overwritten = false;
+    bool optional = false;  // It may have no value when a step starts, although the step may leave it as it is.
   };
+
+  struct Body;
 
   struct Step {
     OpDesc op;
@@ -23,9 +28,24 @@ struct Plan {
     // (from, to): a result that has an input's name is computed aside, and copied afterwards.
     std::vector<std::pair<size_t, size_t>> copies;
     mutable std::mutex turn;  // Taken if the op is exclusive.
+    // Emptied before the op runs, since it only adds to them: each becomes an array like this, or has no value.
+    std::vector<std::pair<size_t, Meta>> cleared;
+    std::vector<std::pair<size_t, std::string>> inspected;  // The outputs that `check` covers.
+    std::unique_ptr<Body> body;                             // Of a block op, which has no `cells`.
 
     bool joint = false;            // Of data-parallel replicas, only the first runs it,
     std::vector<size_t> averaged;  // after these gradients have been averaged over all.
+  };
+
+  // The steps of a sub-block. They use the same cells as all others.
+  struct Body {
+    BlockOp::Kind kind;
+    bool scalar_condition = true;  // Otherwise a conditional block runs unless one of `control` is empty.
+    std::vector<size_t> control;
+    std::deque<Step> steps;
+    // If a gradient op will want it, each round adds an item to this array,
+    std::optional<size_t> rounds;
+    std::vector<size_t> saved;  // which holds these cells of the block. Nothing else lives in them.
   };
 
   struct Feed {
@@ -44,6 +64,7 @@ struct Plan {
   std::vector<Feed> feeds;
   std::vector<Fetch> fetches;
   Names unfed;  // Neither fed, computed nor persistable: the scope is their last chance.
+  NonFiniteCheck check;
   bool trains = false;
   bool draws = false;
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "framework/blocks.h"
 #include "framework/gradient.h"
 #include "framework/op_registry.h"
 #include "framework/program.h"
@@ -11,7 +12,6 @@ namespace oarlock {
 namespace {
 
 constexpr int64_t kFluidVersion = 1'008'005;
-constexpr int kTensorArrayKind = 13;
 
 enum WireType {
   kInt = 0,
@@ -54,7 +54,7 @@ void write_var(wire::VarDesc& out, const VarDesc& var) {
   type.set_type(static_cast<int>(meta.kind));
   if (meta.kind == VarKind::kRows || meta.kind == VarKind::kResource) {
     write_tensor(*type.mutable_selected_rows(), meta.dtype, meta.shape);
-  } else if (meta.kind == VarKind::kTensor || type.type() == kTensorArrayKind) {
+  } else if (meta.kind == VarKind::kTensor || meta.kind == VarKind::kArray) {
     wire::LoDTensorDesc& desc =
         meta.kind == VarKind::kTensor ? *type.mutable_lod_tensor() : *type.mutable_tensor_array();
     write_tensor(*desc.mutable_tensor(), meta.dtype, meta.shape);
@@ -232,6 +232,7 @@ Program parse_program(std::string_view bytes) {
         op.attributes[attribute.name()] = read_attribute(attribute);
     }
   }
+  check_nesting(program);
   return program;
 }
 

@@ -16,7 +16,7 @@ class Runner::State {
   Variable& variable(size_t cell) const { return *variables_[cell]; }
 
   void begin();
-  void run_step(size_t index);
+  void run_step(size_t index) { run(plan_->steps[index], steps_[index]); }
   void end();
 
   // The first of the data-parallel replicas that this one last ran with, or itself.
@@ -30,11 +30,23 @@ class Runner::State {
     std::vector<Variable*> results;
     std::vector<Argument> arguments;
     Context context;
+    std::vector<BoundStep> body;
+  };
+
+  // Where in the loops the step is. See Context.
+  struct Position {
+    int64_t draw = 0;
+    int64_t round = 0;
+    int64_t rounds = 0;
   };
 
   void bind(const Plan::Step& step, BoundStep& bound, const RunnerOptions& options);
+  void run(const Plan::Step& step, BoundStep& bound);
   void call(const Plan::Step& step, BoundStep& bound);
   void explain(Error& error, const Plan::Step& step) const;
+  void run_block(const Plan::Step& step, BoundStep& bound);
+  void run_round(const Plan::Step& step, BoundStep& bound, int64_t round, int64_t rounds);
+  void exchange_saved(const Plan::Body& body, Variable& record, int64_t round);
 
   std::shared_ptr<const Plan> plan_;
   Scope& scope_;
@@ -44,7 +56,9 @@ class Runner::State {
   std::vector<BoundStep> steps_;
   std::vector<Meta> results_;
   uint64_t seed_ = 0;
-  int64_t draw_ = 0;
+  Position position_;
+  std::function<void()> poll_;
+  int64_t unpolled_ = 0;
 };
 
 }  // namespace oarlock

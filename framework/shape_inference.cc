@@ -1,25 +1,29 @@
 #include "framework/shape_inference.h"
 
+#include "framework/blocks.h"
 #include "framework/gradient.h"
 #include "framework/op_call.h"
 
 namespace oarlock {
 namespace {
 
+using Lookup = std::function<VarDesc*(const std::string&)>;
+
 // What has been inferred, in front of what the block declares.
 class Inference {
  public:
-  explicit Inference(const Block& block) : block_(block) {}
+  explicit Inference(const Lookup& declared) : declared_(declared) {}
 
   const Meta* find(const std::string& name) const {
     if (const auto found = inferred_.find(name); found != inferred_.end()) return &found->second;
-    const std::shared_ptr<VarDesc> var = block_.find_var(name);
-    return var ? &var->meta : nullptr;
+    const VarDesc* var = declared_(name);
+    return var != nullptr ? &var->meta : nullptr;
   }
 
   void apply(OpDesc& op) {
     const OpDefinition& definition = get_op(op.type);
     conform(op, definition.schema);
+    if (as_block_op(op) != nullptr) return;  // The ops of its block have described its outputs.
     const std::vector<SchemaEntry>& entries = definition.schema.entries;
     std::vector<std::vector<const Meta*>> metas(entries.size());
     std::vector<Argument> arguments;
@@ -30,7 +34,9 @@ class Inference {
         if (is_result(entry)) {
           outputs.push_back(name);
         } else {
-          require(find(name) != nullptr, "'{}' is not a variable of this program; was it made in another?", name);
+          require(find(name) != nullptr,
+                  "'{}' is not a variable of this program; was it made in another, or inside a loop or branch?", name);
+          require(definition.traits.takes_nothing || find(name)->kind != VarKind::kArray, "'{}' is an array", name);
           inputs.push_back(find(name));
         }
       }
@@ -43,15 +49,22 @@ class Inference {
   }
 
  private:
-  const Block& block_;
+  const Lookup& declared_;
   std::map<std::string, Meta> inferred_;
 };
 
-}  // namespace
+// After a loop or branch, a variable that it writes may hold its earlier value or the later.
+Meta either(const Meta& earlier, Meta later) {
+  if (later.kind != VarKind::kTensor || later.rank() != earlier.rank()) return later;
+  for (int axis = 0; axis < later.rank(); ++axis) {
+    if (!compatible(earlier.shape[axis], later.shape[axis])) later.shape[axis] = kUnknown;
+  }
+  return later;
+}
 
-void infer_op(Block& block, OpDesc& op) {
+void infer_with(const Lookup& declared, Block& block, OpDesc& op) {
   if (op.type == "feed" || op.type == "fetch") return;  // They only mark an inference model's inputs and outputs.
-  Inference inference(block);
+  Inference inference(declared);
   OpDesc checked = op;
   try {
     if (is_gradient_op(op)) {
@@ -65,8 +78,22 @@ void infer_op(Block& block, OpDesc& op) {
   }
   op = std::move(checked);
   for (const std::string& name : op.output_names()) {
-    if (const Meta* meta = inference.find(name)) block.declare(name).meta = *meta;
+    const Meta* meta = inference.find(name);
+    if (meta == nullptr) continue;
+    VarDesc* var = declared(name);
+    const bool is_outer = var != nullptr && !block.find_var(name);
+    (var != nullptr ? *var : block.declare(name)).meta = is_outer ? either(var->meta, *meta) : *meta;
   }
+}
+
+}  // namespace
+
+void infer_op(Block& block, OpDesc& op) {
+  infer_with([&](const std::string& name) { return block.find_var(name).get(); }, block, op);
+}
+
+void infer_op(Program& program, int block, OpDesc& op) {
+  infer_with([&](const std::string& name) { return find_visible(program, block, name); }, program.blocks.at(block), op);
 }
 
 }  // namespace oarlock

@@ -4,7 +4,10 @@
 
 namespace oarlock {
 
-void Variable::clear() { whole_.kind = kind_ = VarKind::kNothing; }
+void Variable::clear() {
+  kind_ = VarKind::kNothing;
+  whole_ = {.kind = kind_};
+}
 
 void Variable::reset_rows(const Meta& whole, int64_t count) {
   require(whole.rank() > 0, "sparse rows need a shape with at least one axis");

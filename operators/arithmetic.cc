@@ -8,7 +8,7 @@ namespace {
 
 struct Assign {
   static constexpr auto schema = "assign(X: T) -> Out";
-  static constexpr OpTraits traits{.rowwise = true};
+  static constexpr OpTraits traits{.rowwise = true, .takes_nothing = true};
   static Meta infer(const Meta& x) {
     require(x.kind != VarKind::kResource, "{} cannot be copied", x);
     return x;
@@ -16,6 +16,7 @@ struct Assign {
   static void grad(Gradient& g) { g.set("X", g.op("assign", {g.of("Out")})); }
   template <class Device, class T>
   static void run(Device& device, const Variable& x, Variable& out) {
+    if (x.kind() == VarKind::kArray || x.kind() == VarKind::kNothing) return out.copy_from(x);
     const Out<T> values = values_like<T>(device, x, out);
     device.copy(values.data(), x.tensor().data<T>(), values.size());
   }

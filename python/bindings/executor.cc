@@ -1,9 +1,11 @@
 // Compiling and running a program, for oarlock.fluid.executor.
 #include "framework/executor.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "framework/non_finite.h"
 #include "framework/profiler.h"
 #include "framework/table_client.h"
 #include "framework/thread_pool.h"
@@ -14,13 +16,20 @@ namespace {
 
 using namespace nb::literals;
 
+// Lets Ctrl-C end a long loop.
+void check_signals() {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 // The runners of one plan. The caller keeps the scope alive while it runs, and uses it on one thread at a time.
 class Replicas {
  public:
   Replicas(const Program& program, Names feeds, Names fetches, Scope& scope, int count, TableClient* client)
       : feeds_(std::move(feeds)), fetches_(std::move(fetches)) {
     const std::shared_ptr<const Plan> plan = compile(program, feeds_, fetches_);
-    for (int i = 0; i < count; ++i) runners_.emplace_back(plan, scope, RunnerOptions{default_threads(), i, client});
+    for (int i = 0; i < count; ++i)
+      runners_.emplace_back(plan, scope, RunnerOptions{default_threads(), i, client, &check_signals});
   }
 
   Replicas(const Replicas&) = delete;
@@ -61,14 +70,23 @@ class Replicas {
   nb::list fetch(const Runner& runner) const {
     nb::list tensors;
     for (size_t i = 0; i < fetches_.size(); ++i) {
-      const Variable& variable = runner.fetch(i);
-      require(variable.kind() == VarKind::kTensor, "cannot fetch '{}': it is {}, not a dense tensor", fetches_[i],
-              variable.meta());
-      Tensor copy;
-      copy.copy_from(variable.tensor());
-      tensors.append(nb::cast(std::move(copy)));
+      tensors.append(copied(runner.fetch(i), fetches_[i]));
     }
     return tensors;
+  }
+
+  // A tensor, or a list of them for an array.
+  static nb::object copied(const Variable& variable, const std::string& name) {
+    if (variable.kind() == VarKind::kArray) {
+      nb::list items;
+      for (const Variable& item : variable.items()) items.append(copied(item, name));
+      return items;
+    }
+    require(variable.kind() == VarKind::kTensor, "cannot fetch '{}': it holds {}, not a dense tensor", name,
+            variable.meta());
+    Tensor copy;
+    copy.copy_from(variable.tensor());
+    return nb::cast(std::move(copy));
   }
 
   Names feeds_;
@@ -91,6 +109,11 @@ nb::tuple take_profile() {
 }  // namespace
 
 void bind_executor(nb::module_& module) {
+  module.def("set_non_finite_check", &NonFiniteCheck::set_flags, "enabled"_a.none(), "level"_a.none());
+  module.def("non_finite_check", [] {
+    const NonFiniteCheck check = NonFiniteCheck::current();
+    return nb::make_tuple(check.enabled(), static_cast<int>(check.level()));
+  });
   module.def("set_profiling", &profiler::set_enabled);
   module.def("take_profile", &take_profile);
   nb::class_<Replicas>(module, "Replicas")

@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "framework/backward.h"
+#include "framework/blocks.h"
 #include "framework/op_registry.h"
 #include "framework/shape_inference.h"
 #include "python/bindings/module.h"
@@ -85,6 +86,8 @@ void bind_op(nb::module_& module) {
            })
       .def("set_attribute", [](OpDesc& op, const std::string& name,
                                nb::handle value) { op.attributes[name] = to_attribute(name, value); })
+      .def("set_block_attribute",
+           [](OpDesc& op, const std::string& name, int index) { op.attributes[name] = BlockIndex{index}; })
       .def("remove_attribute", [](OpDesc& op, const std::string& name) { op.attributes.erase(name); });
 }
 
@@ -96,19 +99,21 @@ void bind_block(nb::module_& module) {
       .def("find_var", &Block::find_var)
       .def("declare", [](Block& block, const std::string& name) { return block.find_var(block.declare(name).name); })
       .def("remove_var", &Block::remove_var)
-      .def("insert_op",
-           [](Block& block, size_t index, OpDesc op) {
-             require(index <= block.ops.size(), "the block has no place {} for an op", index);
-             infer_op(block, op);
-             return *block.ops.insert(block.ops.begin() + static_cast<ptrdiff_t>(index),
-                                      std::make_shared<OpDesc>(std::move(op)));
-           })
-      .def("remove_op",
-           [](Block& block, size_t index) {
-             require(index < block.ops.size(), "the block has no op {}", index);
-             block.ops.erase(block.ops.begin() + static_cast<ptrdiff_t>(index));
-           })
-      .def("append_backward", &append_backward);
+      .def("remove_op", [](Block& block, size_t index) {
+        require(index < block.ops.size(), "the block has no op {}", index);
+        block.ops.erase(block.ops.begin() + static_cast<ptrdiff_t>(index));
+      });
+}
+
+std::shared_ptr<OpDesc> insert_op(Program& program, int block, size_t index, OpDesc op) {
+  auto& ops = program.blocks.at(block).ops;
+  require(index <= ops.size(), "the block has no place {} for an op", index);
+  if (as_block_op(op) != nullptr) {
+    const int inner = sub_block(op);
+    require(inner > block && inner < std::ssize(program.blocks), "block {} cannot run block {}", block, inner);
+  }
+  infer_op(program, block, op);
+  return *ops.insert(ops.begin() + static_cast<ptrdiff_t>(index), std::make_shared<OpDesc>(std::move(op)));
 }
 
 nb::list describe_schema(std::string_view type) {
@@ -148,6 +153,18 @@ void bind_program(nb::module_& module) {
              return nb::bytes(bytes.data(), bytes.size());
            })
       .def("to_text", &to_text)
+      .def("add_block", &add_block)
+      .def("insert_op", &insert_op)
+      .def("outer_uses",
+           [](const Program& program, int block) {
+             OuterUses uses = outer_uses(program, block);
+             return std::pair(std::move(uses.reads), std::move(uses.writes));
+           })
+      .def("append_backward",
+           [](Program& program, const std::string& target, const Names& sources, const std::set<std::string>& stopped) {
+             Gradients gradients = append_backward(program, target, sources, stopped);
+             return std::pair(std::move(gradients.found), std::move(gradients.missing));
+           })
       .def("num_blocks", [](const Program& program) { return program.blocks.size(); })
       .def(
           "block", [](Program& program, size_t index) -> Block& { return program.blocks.at(index); },

@@ -11,6 +11,15 @@ from operators.trial import HERE, OPS, Trial, densified, expected_of, split_case
 # Ops that have no single right value, or need a table or a cluster: the test that covers each, from tests/.
 ELSEWHERE = {
     "average_accumulates": "fluid/test_averaging.py",
+    **dict.fromkeys(
+        ["while", "conditional_block", "recurrent", "block_grad", "accumulate_gradient", "take_gradient", "time_step"]
+        + ["put_time_step", "select_input", "select_output", "write_to_array", "read_from_array", "py_func"]
+        + ["tensor_array_to_tensor", "lod_rank_table", "max_sequence_len", "lod_tensor_to_array", "shrink_rnn_memory"]
+        + ["array_to_lod_tensor", "reorder_lod_tensor_by_rank"],
+        "control_flow/test_gradients.py",
+    ),
+    **dict.fromkeys(["lod_array_length", "print"], "control_flow/test_running.py"),
+    **dict.fromkeys(["beam_search", "beam_search_decode"], "control_flow/test_decoding.py"),
     "pull": "distributed/test_training.py",
     "push": "distributed/test_training.py",
     "rows_by_id": "distributed/test_training.py",

@@ -41,10 +41,12 @@ from oarlock.fluid.framework import (
     cpu_places,
     default_main_program,
     default_startup_program,
+    get_flags,
     in_dygraph_mode,
     name_scope,
     program_guard,
     require_version,
+    set_flags,
 )
 from oarlock.fluid.input import data, embedding, one_hot
 from oarlock.fluid.io import load, load_program_state, save, set_program_state

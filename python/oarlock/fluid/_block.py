@@ -35,6 +35,17 @@ class Block:
             raise ValueError(f"the program has no variable {name!r}")
         return self.vars[name]
 
+    def _find_var_recursive(self, name: str) -> Variable | None:
+        """Also looks in the blocks around this one."""
+        block = self
+        while name not in block.vars and block.parent_idx >= 0:
+            block = self.program.block(block.parent_idx)
+        return block.vars.get(name)
+
+    def _var_recursive(self, name: str) -> Variable:
+        found = self._find_var_recursive(name)
+        return self.var(name) if found is None else found
+
     def iter_parameters(self) -> Iterator[Parameter]:
         return (variable for variable in self.vars.values() if isinstance(variable, Parameter))
 
@@ -69,13 +80,17 @@ class Block:
         self, index: int, type: str, inputs: Slots = None, outputs: Slots = None, attrs: Slots = None
     ) -> Operator:
         role = {"op_role": self.program._op_role, "op_role_var": self.program._op_role_var or None}
-        op = Operator(self, self.desc.insert_op(index, describe(type, inputs, outputs, {**role, **(attrs or {})})))
+        blocks = {name: value.idx for name, value in (attrs or {}).items() if isinstance(value, Block)}
+        described = describe(type, inputs, outputs, {**role, **(attrs or {}), **blocks})
+        for name, idx in blocks.items():
+            described.set_block_attribute(name, idx)
+        op = Operator(self, self.program.desc.insert_op(self.idx, index, described))
         self.ops.insert(index, op)
         for name in op.output_arg_names:
             if name not in self.vars and (desc := self.desc.find_var(name)) is not None:
                 Variable._view(self, desc)
-            if name in self.vars:
-                self.vars[name].op = op
+            if (variable := self._find_var_recursive(name)) is not None:
+                variable.op = op
         self.program._changed()
         return op
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import numbers
 import os
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_FRAMES = 6
+_BLOCK_OPS = ("while", "conditional_block", "recurrent", "block_grad")
 
 
 def _user_frames() -> list[str]:
@@ -26,7 +28,7 @@ def _user_frames() -> list[str]:
     frame = sys._getframe().f_back
     while frame is not None and len(frames) < _MOST_FRAMES:
         file = frame.f_code.co_filename
-        if not file.startswith((_PACKAGE, "<frozen")):
+        if not file.startswith((_PACKAGE, "<frozen", contextlib.__file__)):
             source = linecache.getline(file, frame.f_lineno).strip()
             text = f'  File "{file}", line {frame.f_lineno}, in {frame.f_code.co_name}\n    {source}'
             frames.append(text.encode(errors="backslashreplace").decode())
@@ -128,6 +130,18 @@ class Operator:
     @property
     def _role(self) -> int:
         return self.desc.attribute("op_role") or 0
+
+    def _block_attr_id(self, name: str) -> int:
+        return self.attr(name)
+
+    def _block_attr(self, name: str) -> Block:
+        return self.block.program.block(self.attr(name))
+
+    def _nested_ops(self) -> list[Operator]:
+        """This op, and those of the blocks that it runs, at any depth."""
+        if self.type not in _BLOCK_OPS:
+            return [self]
+        return [self, *(each for op in self._block_attr("sub_block").ops for each in op._nested_ops())]
 
     def _set_attr(self, name: str, val: Any) -> None:
         self.desc.set_attribute(name, _plain(val))

@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from oarlock.errors import Error
 from oarlock.fluid import layers, unique_name
 from oarlock.fluid._hash_tables import TableRows, open_rows
 from oarlock.fluid.backward import append_backward
@@ -85,6 +86,8 @@ class Optimizer:
             return self.apply_gradients(params_grads)
 
     def apply_gradients(self, params_grads: Iterable[tuple[Parameter, Variable]]) -> list[Operator]:
+        if default_main_program().current_block_idx != 0:
+            raise Error("an optimizer cannot be applied inside a loop or branch; let the loss or the rate depend on it")
         pairs = sorted(
             ((p, g) for p, g in params_grads if g is not None and p.trainable), key=lambda pair: pair[0].name
         )

@@ -47,6 +47,7 @@ class Program:
         self._version = 0
         self._compiled: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()  # By scope.
         self._seed = 0
+        self.current_block_idx = 0
         self._op_role = OpRole.Forward
         self._op_role_var: list[str] = []
         self._readers: list[Any] = []
@@ -102,7 +103,31 @@ class Program:
         return self.blocks[0]
 
     def current_block(self) -> Block:
-        return self.blocks[0]
+        return self.blocks[self.current_block_idx]
+
+    def _create_block(self, parent_idx: int | None = None) -> Block:
+        """Layers add to the new block until `_rollback`."""
+        self.current_block_idx = self.desc.add_block(self.current_block_idx if parent_idx is None else parent_idx)
+        self._sync_with_cpp()
+        return self.current_block()
+
+    def _rollback(self) -> None:
+        self.current_block_idx = self.current_block().parent_idx
+
+    @contextlib.contextmanager
+    def _block_guard(self, block: Block) -> Iterator[None]:
+        previous, self.current_block_idx = self.current_block_idx, block.idx
+        try:
+            yield
+        finally:
+            self.current_block_idx = previous
+
+    def _sync_with_cpp(self) -> None:
+        self.blocks += [Block(self, index) for index in range(len(self.blocks), self.desc.num_blocks())]
+
+    def _all_ops(self) -> list[Operator]:
+        """The ops of the main block, each followed by those of the blocks that it runs."""
+        return [each for op in self.global_block().ops for each in op._nested_ops()]
 
     def list_vars(self) -> Iterator[Variable]:
         for block in self.blocks:
@@ -120,8 +145,8 @@ class Program:
                 copy.copy(variable)._attach(block, block.vars[name].desc)
             block._sync_with_cpp()
         if for_test:
-            program._keep_ops([op for op in program.global_block().ops if not op._role & _TRAINING_ROLES])
-            for op in program.global_block().ops:
+            program._keep_ops([op for op in program._all_ops() if not op._role & _TRAINING_ROLES])
+            for op in program._all_ops():
                 if op.has_attr("is_test"):
                     op._set_attr("is_test", True)
         return program
@@ -142,23 +167,27 @@ class Program:
         needed, kept = wanted - fed, []
         for op in reversed(block.ops):
             # An update writes a parameter, but is not how a forward op comes by it.
-            if needed.intersection(op.output_arg_names) and not op._role & OpRole.Optimize and op.type != "feed":
-                kept.append(op)
-                needed.update(set(op.input_arg_names) - fed)
+            ops = op._nested_ops()
+            written = {name for each in ops for name in each.output_arg_names}
+            if needed & written and not op._role & OpRole.Optimize and op.type != "feed":
+                kept += ops
+                needed.update({name for each in ops for name in each.input_arg_names} - fed)
+                if len(ops) > 1:
+                    needed.update(written - fed)  # A branch that is not taken leaves the earlier value.
         program._keep_ops(kept)
         for name in set(block.vars) - _names_in(kept) - fed - wanted:
             block._remove_var(name)
         return program
 
     def _keep_ops(self, kept: Sequence[Operator]) -> None:
-        """Removes the other ops, and the variables that only they used."""
-        block = self.global_block()
-        unused, staying = _names_in(block.ops) - _names_in(kept), set(kept)
-        for index in reversed(range(len(block.ops))):
-            if block.ops[index] not in staying:
-                block._remove_op(index)
-        for name in unused.intersection(block.vars):
-            block._remove_var(name)
+        """Removes the other ops of all blocks, and the variables that only they used."""
+        unused, staying = _names_in(op for block in self.blocks for op in block.ops) - _names_in(kept), set(kept)
+        for block in self.blocks:
+            for index in reversed(range(len(block.ops))):
+                if block.ops[index] not in staying:
+                    block._remove_op(index)
+            for name in unused.intersection(block.vars):
+                block._remove_var(name)
 
     @contextlib.contextmanager
     def _role_guard(self, role: int, variables: Iterable[Variable | str | None] = ()) -> Iterator[None]:
@@ -183,4 +212,9 @@ class Program:
 
 
 def _names_in(ops: Iterable[Operator]) -> set[str]:
-    return {name for op in ops for name in op.input_arg_names + op.output_arg_names}
+    names: set[str] = set()
+    for op in ops:
+        names.update(op.input_arg_names, op.output_arg_names)
+        if op.type == "recurrent" and op.has_attr("ex_states"):
+            names.update(op.attr("ex_states"))  # Its block need not read them.
+    return names

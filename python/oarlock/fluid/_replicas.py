@@ -70,9 +70,14 @@ def _split(feed: Mapping[str, Any], replicas: int) -> list[Mapping[str, Any]]:
     ]
 
 
-def join(parts: Sequence[LoDTensor]) -> LoDTensor:
+def join(parts: Sequence[Any]) -> Any:
+    """Joins the replicas' tensors, or their arrays item by item."""
     if len(parts) == 1:
         return parts[0]
+    if isinstance(parts[0], list):
+        if len(set(map(len, parts))) > 1:
+            raise Error("the replicas' arrays differ in length, so they cannot be joined: pass return_merged=False")
+        return [join(items) for items in zip(*parts)]
     whole = LoDTensor()
     whole.set(np.concatenate([part.__array__() for part in parts]))
     levels = zip(*(part.recursive_sequence_lengths() for part in parts))

@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock import _core
 from oarlock.errors import Error, OarlockWarning
-from oarlock.fluid import _cluster, _replicas
+from oarlock.fluid import _cluster, _flags, _replicas
 from oarlock.fluid._dtypes import convert_dtype
 from oarlock.fluid._program import name_of
 from oarlock.fluid.compiler import CompiledProgram
@@ -99,7 +99,9 @@ def _checked_feed(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def _to_numpy(name: str, tensor: LoDTensor) -> np.ndarray:
+def _to_numpy(name: str, tensor: LoDTensor | list[LoDTensor]) -> Any:
+    if isinstance(tensor, list):
+        return [_to_numpy(name, item) for item in tensor]
     if tensor.lod():
         raise Error(f"'{name}' has sequence lengths, which a NumPy array would lose: pass return_numpy=False")
     return tensor.__array__()
@@ -242,7 +244,7 @@ def _step(
     if any(sorted(each) != names for each in feeds[1:]):
         raise Error(f"every replica must be fed the same variables, but they got {[sorted(each) for each in feeds]}")
     cluster = _cluster.find(program, scope)
-    key = (tuple(names), tuple(fetches), replicas, cluster)
+    key = (tuple(names), tuple(fetches), replicas, cluster, _flags.changes)
     plans = program._compiled.setdefault(scope, {})
     # Taken out while it runs, so that another thread makes its own.
     runners = plans.pop(key, None)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from oarlock.errors import Error
 from oarlock.fluid._block import Block
 from oarlock.fluid._dtypes import convert_np_dtype_to_dtype_
+from oarlock.fluid._flags import get_flags, set_flags
 from oarlock.fluid._operator import Operator
 from oarlock.fluid._program import Program
 from oarlock.fluid._variable import Parameter, Variable
@@ -25,12 +26,14 @@ __all__ = [
     "cpu_places",
     "default_main_program",
     "default_startup_program",
+    "get_flags",
     "grad_var_name",
     "in_dygraph_mode",
     "is_compiled_with_cuda",
     "name_scope",
     "program_guard",
     "require_version",
+    "set_flags",
     "switch_main_program",
     "switch_startup_program",
 ]

@@ -35,10 +35,12 @@ def export(program: Program, feeds: Sequence[str], targets: Sequence[Variable]) 
     block = program.global_block()
 
     known = {*feeds, *(name for name, variable in block.vars.items() if variable.persistable)}
+    known.update(name for name, variable in block.vars.items() if variable.type == VarType.LOD_TENSOR_ARRAY)
     for op in block.ops:
         for name in sorted(set(op.input_arg_names) - known):
             warn(f"the exported model needs '{name}', which is not among its feeds")
         known.update(op.input_arg_names + op.output_arg_names)
+    for op in program._all_ops():
         for attribute in ("is_distributed", "remote_prefetch"):
             if op.has_attr(attribute):
                 op._set_attr(attribute, False)
@@ -49,7 +51,7 @@ def export(program: Program, feeds: Sequence[str], targets: Sequence[Variable]) 
         block._prepend_op("feed", {"X": feed_list}, {"Out": name}, {"col": column})
     for column, name in enumerate(fetches):
         block.append_op("fetch", {"X": name}, {"Out": fetch_list}, {"col": column})
-    for op in block.ops:
+    for op in program._all_ops():
         op._remove_attr("op_callstack")  # It holds the author's paths and source lines.
     return program, fetches
 

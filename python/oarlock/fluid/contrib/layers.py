@@ -60,6 +60,8 @@ def sparse_embedding(
     if click is not None:
         rules["scored"] = True
     helper = LayerHelper("sparse_embedding")
+    if helper.main_program.current_block_idx != 0:
+        raise ValueError("a hash table cannot be looked up inside a loop or branch: look the ids up before it")
     table = _hash_tables.create_table(helper, param_attr, size, dtype, Uniform(-0.01, 0.01), rules)
     keep_axis = len(input.shape) < 2 or input.shape[-1] != 1
     return _hash_tables.look_up(helper, table, input, padding_idx, keep_axis, is_test, click)
