@@ -98,10 +98,12 @@ def contend(folder: Path, name: str) -> None:
 
 def next_answer(process: "subprocess.Popen[str]") -> float:
     assert process.stdout is not None
+    chatter = ""
     for line in process.stdout:
         if line.startswith("seconds "):
             return float(line.split()[1])
-    sys.exit(f"this failed: {process.args}")
+        chatter += line
+    sys.exit(f"{chatter}this failed: {process.args}")
 
 
 def take_turn(process: "subprocess.Popen[str]") -> float:
@@ -113,6 +115,7 @@ def measure(workload: str, arguments: argparse.Namespace) -> str:
     from oarlock._compat.environment import script_environment
 
     plain = {**os.environ, "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "GLOG_minloglevel": "2"}
+    plain["MKL_DEBUG_CPU_TYPE"] = "5"  # Paddle's MKL then uses AVX2 on AMD processors too.
     contenders = {"oarlock": (sys.executable, script_environment(plain))}
     if arguments.paddle:
         contenders.update(dict.fromkeys(("paddle", "mkldnn"), (str(arguments.paddle / "bin" / "python"), plain)))
@@ -122,9 +125,8 @@ def measure(workload: str, arguments: argparse.Namespace) -> str:
         processes = []
         for name, (python, environment) in contenders.items():
             command = [python, __file__, "--contend", folder, name]
-            process = subprocess.Popen(
-                command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-            )
+            streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            process = subprocess.Popen(command, env=environment, text=True, **streams)
             processes.append(stack.enter_context(process))
             next_answer(process)
         rounds = [[take_turn(process) for process in processes] for _ in range(arguments.rounds)]

@@ -89,49 +89,62 @@ template <int kLanes, int kRows, int kVectors>
 void narrow_strip(const Strip& strip) { multiply_strip<8, 6, 2>(strip, 0); }
 OARLOCK_AVX512 void wide_strip(const Strip& strip) { multiply_strip<16, 8, 3>(strip, 0); }
 
-// Rows of the right operand, with the left operand's factors for them.
-struct Terms {
-  static constexpr int kMost = 8;
-  const float* rows[kMost];
-  float factors[kMost];
+// A row of the right operand, with the left operand's factor for it.
+struct Term {
+  const float* row;
+  float factor;
 };
+constexpr int kTermsAtOnce = 4;
 
+// Adds terms[0, kTerms) to at least eight sums, and prefetches the rows of as many terms after those.
 template <int kTerms>
-[[gnu::always_inline]] inline void add_terms(float* sums, int64_t columns, const Terms terms) {
-  int64_t column = 0;
-  for (; column + 8 <= columns; column += 8) {
+[[gnu::always_inline]] inline void add_terms(float* sums, int64_t columns, const Term* given) {
+  std::array<Term, 2 * kTerms> terms;
+  std::copy_n(given, terms.size(), terms.begin());
+  const auto total = [&](int64_t column) {
     Eight sum = load(sums + column);
-#pragma GCC unroll 8
-    for (int i = 0; i < kTerms; ++i) sum += terms.factors[i] * load(terms.rows[i] + column);
-    std::memcpy(sums + column, &sum, sizeof(sum));
+#pragma GCC unroll 4
+    for (int i = 0; i < kTerms; ++i) sum += terms[i].factor * load(terms[i].row + column);
+    return sum;
+  };
+  const auto store = [=](int64_t column, Eight sum) { std::memcpy(sums + column, &sum, sizeof(sum)); };
+  const Eight last = total(columns - 8);  // It may overlap the others.
+  int64_t column = 0;
+  for (; column + 16 <= columns; column += 16) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kTerms; ++i) __builtin_prefetch(terms[kTerms + i].row + column);
+    store(column, total(column));
+    store(column + 8, total(column + 8));
   }
-  for (; column < columns; ++column) {
-    float sum = sums[column];
-    for (int i = 0; i < kTerms; ++i) sum = std::fma(terms.factors[i], terms.rows[i][column], sum);
-    sums[column] = sum;
-  }
+  if (column + 8 < columns) store(column, total(column));
+  store(columns - 8, last);
 }
 
 // With so few rows on the left, packing would cost more than the product. The right operand is read where it lies, and
 // its rows that meet a zero are not read at all.
 void multiply_few_rows(float* out, const Matrix<float>& left, const Matrix<float>& right) {
   const int64_t columns = right.columns;
-  const int64_t piece = std::max<int64_t>(1, kBlockFloats / columns / Terms::kMost) * Terms::kMost;
+  const int64_t piece = std::clamp<int64_t>(kBlockFloats / columns, kTermsAtOnce, kMostDepth);
   std::fill_n(out, left.rows * columns, 0.0F);
+  Term terms[kMostDepth + kTermsAtOnce];
   for (int64_t first = 0; first < right.rows; first += piece) {
+    const int64_t end = std::min(right.rows, first + piece);
     for (int64_t row = 0; row < left.rows; ++row) {
-      float* sums = out + row * columns;
-      Terms terms{};
-      int count = 0;
-      for (int64_t k = first; k < std::min(right.rows, first + piece); ++k) {
-        terms.rows[count] = right.data + k * columns;
-        terms.factors[count] = left.data[row * left.columns + k];
-        count += terms.factors[count] != 0 ? 1 : 0;
-        if (count < Terms::kMost) continue;
-        add_terms<Terms::kMost>(sums, columns, terms);
-        count = 0;
+      int64_t count = 0;
+      for (int64_t k = first; k < end; ++k) {
+        terms[count] = {right.data + k * columns, left.data[row * left.columns + k]};
+        count += terms[count].factor != 0 ? 1 : 0;
       }
-      for (int i = 0; i < count; ++i) add_terms<1>(sums, columns, {{terms.rows[i]}, {terms.factors[i]}});
+      for (int64_t i = 0; i < kTermsAtOnce; ++i)
+        terms[count + i] = {right.data + std::min(end + i, right.rows) * columns, 0};
+      float* sums = out + row * columns;
+      int64_t i = 0;
+      for (; columns >= 8 && i + kTermsAtOnce <= count; i += kTermsAtOnce)
+        add_terms<kTermsAtOnce>(sums, columns, terms + i);
+      for (; columns >= 8 && i < count; ++i) add_terms<1>(sums, columns, terms + i);
+      for (; i < count; ++i) {
+        for (int64_t j = 0; j < columns; ++j) sums[j] = std::fma(terms[i].factor, terms[i].row[j], sums[j]);
+      }
     }
   }
 }

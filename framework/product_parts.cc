@@ -33,7 +33,11 @@ void transpose_eight(float* to, int64_t to_stride, const float* from, int64_t fr
 void copy_block(float* to, int64_t to_stride, const float* from, int64_t from_stride, int64_t rows, int64_t columns,
                 bool transpose) {
   if (!transpose) {
-    for (int64_t i = 0; i < rows; ++i) Cpu::copy_row(to + i * to_stride, from + i * from_stride, columns);
+    constexpr int64_t kAhead = 8;  // The processor does not foresee short rows that lie far apart.
+    for (int64_t i = 0; i < rows; ++i) {
+      if (i + kAhead < rows) Cpu::prefetch(from + (i + kAhead) * from_stride, columns * int64_t{sizeof(float)});
+      Cpu::copy_row(to + i * to_stride, from + i * from_stride, columns);
+    }
     return;
   }
   for (int64_t i = 0; i + 8 <= rows; i += 8) {
