@@ -89,7 +89,9 @@ class Rewriter {
         scope_(scope),
         variables_(names_that_change(program, feeds)),
         kept_(names_seen_outside(program, feeds, fetches)),
-        graph_(block_, kept_) {}
+        graph_(block_) {
+    graph_.keep(kept_);
+  }
 
   void run() {
     for (const auto& op : block_.ops) graph_.ops.push_back(*op);
