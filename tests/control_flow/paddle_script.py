@@ -83,7 +83,7 @@ def beam_search_on_sequences():
 
 
 def embed(ids):
-    return fluid.embedding(ids, [9, 4], param_attr="words") * 3
+    return fluid.embedding(ids, [9, 4], param_attr="table") * 3
 
 
 def score(h):

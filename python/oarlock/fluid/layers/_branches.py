@@ -126,8 +126,13 @@ def switch_case(branch_index: Variable, branch_fns: Any, default: Branch | None 
         raise TypeError("each of branch_fns must be a function, or (integer, function)")
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"each index may have one branch, but the indices are {[index for index, _ in pairs]}")
+    if default is None and pairs:
+        *pairs, (_, default) = sorted(dict(pairs).items())
+        if not pairs:
+            return default()
     index = cast(branch_index, "int64")
-    return case([(index == key, function) for key, function in sorted(dict(pairs).items())], default)
+    # Fluid builds them last to first, which decides the names of their parameters.
+    return case([(index == key, function) for key, function in reversed(pairs)], default)
 
 
 class Switch:
