@@ -1,6 +1,9 @@
 // The CPU's vector math (Eigen) and matrix product: our own for what layers need, and oneDNN for the rest.
 #include <dnnl.h>
 
+// Without this, Eigen's tanh is not vectorised. The square root that it also makes inexact is not used here.
+#undef EIGEN_FAST_MATH
+#define EIGEN_FAST_MATH 1
 #include <Eigen/Core>
 
 #include "framework/cpu.h"
@@ -76,34 +79,43 @@ int64_t tile_rows(int64_t m, int64_t n, int64_t k) {
   return (m + even_tiles - 1) / even_tiles;
 }
 
+// Whole blocks send every element through the same instructions, wherever it lies in memory.
+constexpr int64_t kBlock = 32;
+
+template <class T>
+[[gnu::flatten]] void apply_to_block(Function function, T* out, const T* in) {
+  using Block = Eigen::Array<T, kBlock, 1>;
+  Block block = Eigen::Map<const Block>(in);
+  switch (function) {
+    case Function::kExp:
+      block = block.exp();
+      break;
+    case Function::kLog:
+      block = block.log();
+      break;
+    case Function::kTanh:
+      block = block.tanh();
+      break;
+    case Function::kSigmoid:
+      block = (1 + (-block).exp()).inverse();
+      break;
+  }
+  Eigen::Map<Block>{out} = block;
+}
+
 }  // namespace
 
 template <class T>
 void Cpu::apply(Function function, T* out, const T* in, int64_t count) {
   split(count, 4, [=](int64_t first, int64_t last) {
-    // Whole fixed-size blocks send every element through the same instructions, wherever it lies in memory.
-    constexpr int64_t kBlock = 32;
-    Eigen::Array<T, kBlock, 1> block;
-    for (int64_t at = first; at < last; at += kBlock) {
-      const int64_t size = std::min(kBlock, last - at);
-      block.setOnes();
-      std::copy_n(in + at, size, block.data());
-      switch (function) {
-        case Function::kExp:
-          block = block.exp();
-          break;
-        case Function::kLog:
-          block = block.log();
-          break;
-        case Function::kTanh:
-          block = block.tanh();
-          break;
-        case Function::kSigmoid:
-          block = (1 + (-block).exp()).inverse();
-          break;
-      }
-      std::copy_n(block.data(), size, out + at);
-    }
+    int64_t at = first;
+    for (; at + kBlock <= last; at += kBlock) apply_to_block(function, out + at, in + at);
+    if (at == last) return;
+    std::array<T, kBlock> rest;
+    rest.fill(1);
+    std::copy(in + at, in + last, rest.data());
+    apply_to_block(function, rest.data(), rest.data());
+    std::copy_n(rest.data(), last - at, out + at);
   });
 }
 
@@ -119,10 +131,11 @@ void Cpu::matmul(T* out, const Matrix<T>& a, const Matrix<T>& b, T alpha, T beta
     return;
   }
   if constexpr (std::is_same_v<T, float> && kHasOwnProducts) {
-    if (alpha == 1 && beta == 0) {
+    if (beta == 0) {
       if (!product::multiply_if_sparse(out, a, b, threads_, product_memory_)) {
         product::multiply_dense(out, a, b, threads_, product_memory_);
       }
+      if (alpha != 1) map(m * n, [=](int64_t i) { out[i] *= alpha; });
       return;
     }
   }

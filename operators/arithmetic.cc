@@ -117,15 +117,17 @@ struct Sum {
   static void run(Device& device, VariableList terms, Variable& result) {
     if (std::ranges::all_of(terms, is_sparse)) return join<T>(device, terms, result);
     const Out<T> out(result.tensor());
-    bool first = true;
+    const T* so_far = nullptr;
     for (const Variable* term : terms) {
       if (is_sparse(term)) continue;
       const In<T> x(term->tensor());
-      if (std::exchange(first, false))
-        device.copy(out.data(), x.data(), x.size());
-      else
+      if (so_far == out.data())
         device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = wrapping_sum(out[i], x[i]); });
+      else if (so_far != nullptr)
+        device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = wrapping_sum(so_far[i], x[i]); });
+      so_far = so_far != nullptr ? out.data() : x.data();
     }
+    if (so_far != out.data()) device.copy(out.data(), so_far, out.size());
     if constexpr (std::is_floating_point_v<T>) {
       for (const Variable* term : terms) {
         if (!is_sparse(term)) continue;

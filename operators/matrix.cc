@@ -142,15 +142,17 @@ struct MatmulBackward {
                   bool of_y, Out<T> out) {
     const Product p = Product(x.shape(), y.shape(), transpose_x, transpose_y).fold_batch();
     const Stack& target = of_y ? p.y : p.x;
-    device.fill(out.data(), out.size(), T{0});  // A matrix that served the whole batch adds up its gradients.
+    if (p.out.batch.count() == 0) device.fill(out.data(), out.size(), T{0});
     for (int64_t i = 0; i < p.out.batch.count(); ++i) {
       const Matrix<T> a = of_y ? transposed(p.x.at(x.data(), i)) : p.out.at(grad.data(), i);
       const Matrix<T> b = of_y ? p.out.at(grad.data(), i) : transposed(p.y.at(y.data(), i));
       T* result = out.data() + i * target.step();
+      const T kept =
+          i > 0 && target.step() == 0 ? 1 : 0;  // A matrix that served the whole batch adds up its gradients.
       if (target.transposed)
-        device.matmul(result, transposed(b), transposed(a), T{alpha}, T{1});
+        device.matmul(result, transposed(b), transposed(a), T{alpha}, kept);
       else
-        device.matmul(result, a, b, T{alpha}, T{1});
+        device.matmul(result, a, b, T{alpha}, kept);
     }
   }
 };
