@@ -88,3 +88,15 @@ def test_dpsgd_clips_and_gives_each_element_its_own_noise_in_each_step():
     assert moves.mean(1) == pytest.approx([-0.5, -0.5], abs=0.02)
     assert moves.std(1) == pytest.approx([0.25, 0.25], abs=0.02)
     assert abs(np.corrcoef(moves)[0, 1]) < 0.1
+
+
+def test_recompute_is_its_optimizer():
+    wrapper, total = optimizer.RecomputeOptimizer(optimizer.SGD(1.0)), loss()
+    wrapper._set_checkpoints([total])
+    wrapper.minimize(total)
+    assert [weights()[0] for _ in train(2)] == [0, -1, -2]
+
+
+def test_lookahead_falls_back_every_k_steps():
+    optimizer.LookaheadOptimizer(optimizer.SGD(1.0), alpha=0.25, k=2).minimize(loss())
+    assert [weights()[0] for _ in train(5)] == [0, -1, -0.5, -1.5, -1, -2]

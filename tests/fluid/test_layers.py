@@ -132,3 +132,12 @@ def test_the_manuals_own_layer_trains(pytestconfig):
     executor.run(fluid.default_startup_program())
     (weight,) = executor.run(feed={"x": X}, fetch_list=["gate_0.w_0"])
     np.testing.assert_allclose(weight, -X.sum(0) / 4, rtol=1e-5, atol=1e-6)
+
+
+def test_tanh_is_exact_at_its_ends_and_keeps_a_nan():
+    x = np.concatenate([np.geomspace(1e-30, 30, 500), -np.geomspace(1e-6, 9, 500), [0, np.inf, -np.inf, np.nan]])
+    out = layers.tanh(fluid.data("x", [None], "float32"))
+    (found,) = fluid.Executor(fluid.CPUPlace()).run(feed={"x": x.astype("float32")}, fetch_list=[out])
+    np.testing.assert_allclose(found, np.tanh(x), rtol=6e-7)
+    assert found[-4:-1].tolist() == [0, 1, -1]
+    assert np.abs(found[:-1]).max() == 1

@@ -9,6 +9,7 @@ from oarlock.fluid import layers
 from oarlock.fluid._averaging import ExponentialMovingAverage, ModelAverage
 from oarlock.fluid._optimizer_base import Accumulator as _Accumulator
 from oarlock.fluid._optimizer_base import Optimizer
+from oarlock.fluid._optimizer_wrappers import LookaheadOptimizer, RecomputeOptimizer
 from oarlock.fluid.clip import GradientClipBase
 from oarlock.fluid.framework import Block, Operator, Parameter, Variable
 from oarlock.fluid.regularizer import WeightDecayRegularizer
@@ -28,6 +29,8 @@ __all__ = [
     "DpsgdOptimizer",
     "ExponentialMovingAverage",
     "ModelAverage",
+    "LookaheadOptimizer",
+    "RecomputeOptimizer",
     "Ftrl",
     "FtrlOptimizer",
     "Lamb",

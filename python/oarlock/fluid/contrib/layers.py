@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock._tables import CountFilterEntry, ProbabilityEntry
 from oarlock.fluid import _hash_tables, layers
+from oarlock.fluid.contrib._stacked_rnns import BasicGRUUnit, BasicLSTMUnit, basic_gru, basic_lstm
 from oarlock.fluid.contrib._text import (
     fused_embedding_seq_pool,
     match_matrix_tensor,
@@ -18,6 +19,10 @@ from oarlock.fluid.initializer import Constant, Uniform
 from oarlock.fluid.layer_helper import LayerHelper
 
 __all__ = [
+    "BasicGRUUnit",
+    "BasicLSTMUnit",
+    "basic_gru",
+    "basic_lstm",
     "ctr_metric_bundle",
     "partial_concat",
     "partial_sum",
