@@ -95,7 +95,7 @@ struct Crf {
     refuse_gradients(g, {"Alpha", "EmissionExps", "TransitionExps"});
     const Names both =
         g.op_outputs("linear_chain_crf_backward",
-                     {g.value("Emission"), g.value("TransitionExps"), g.value("Label"), if_given(g, "Length"),
+                     {g.value("Emission"), g.value("TransitionExps"), g.value("Label"), values_if_any(g, "Length"),
                       g.value("Alpha"), g.value("EmissionExps"), g.of("LogLikelihood")});
     g.set("Emission", both[0]);
     g.set("Transition", both[1]);

@@ -106,9 +106,9 @@ struct Ctc {
   }
   static void grad(Gradient& g) {
     refuse_gradients(g, {"WarpCTCGrad"});
-    g.set("Logits",
-          g.op("warpctc_backward",
-               {g.value("Logits"), if_given(g, "LogitsLength"), g.value("WarpCTCGrad"), g.of("Loss")}, g.attributes()));
+    g.set("Logits", g.op("warpctc_backward",
+                         {g.value("Logits"), values_if_any(g, "LogitsLength"), g.value("WarpCTCGrad"), g.of("Loss")},
+                         g.attributes()));
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> logits, In<int32_t> labels, const Variable* lengths,

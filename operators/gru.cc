@@ -143,10 +143,9 @@ struct Gru {
   }
   static void grad(Gradient& g) {
     refuse_gradients(g, {"BatchGate", "BatchResetHiddenPrev", "BatchHidden"});
-    const std::vector<Gradient::Operand> inputs = {g.value("Input"),     if_given(g, "H0"),
-                                                   g.value("Weight"),    g.value("Hidden"),
-                                                   g.value("BatchGate"), g.value("BatchResetHiddenPrev"),
-                                                   g.of("Hidden")};
+    const std::vector<Gradient::Operand> inputs = {
+        g.value("Input"),     values_if_any(g, "H0"),          g.value("Weight"), g.value("Hidden"),
+        g.value("BatchGate"), g.value("BatchResetHiddenPrev"), g.of("Hidden")};
     set_gradients(g, g.op_outputs("gru_backward", inputs, g.attributes()), "H0");
   }
   template <class Device, class T>

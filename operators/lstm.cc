@@ -171,9 +171,9 @@ std::array<Meta, 4> results_of(const Meta& input, const Meta* first_state, const
 void differentiate(Gradient& g, std::string_view states) {
   refuse_gradients(g, {"BatchGate", "BatchCellPreAct", "BatchHidden"});
   const std::vector<Gradient::Operand> inputs = {
-      g.value(states),   if_given(g, "H0"),         if_given(g, "C0"),
-      g.value("Weight"), if_given(g, "ProjWeight"), g.value("Bias"),
-      g.value("Cell"),   g.value("BatchGate"),      g.value("BatchCellPreAct"),
+      g.value(states),   values_if_any(g, "H0"),         values_if_any(g, "C0"),
+      g.value("Weight"), values_if_any(g, "ProjWeight"), g.value("Bias"),
+      g.value("Cell"),   g.value("BatchGate"),           g.value("BatchCellPreAct"),
       g.of(states),      if_reached(g, "Cell")};
   const Names gradients = g.op_outputs("lstm_backward", inputs, g.attributes());
   size_t next = 0;

@@ -3,15 +3,11 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "operators/scalar_math.h"
 #include "operators/sequences.h"
 
 namespace oarlock {
 namespace {
-
-template <class T>
-HOST_DEVICE T softplus(T x) {
-  return (x > 0 ? x : 0) + std::log1p(std::exp(-std::abs(x)));
-}
 
 void check_classifier(const Meta& x, const Meta& weight, const Meta* bias) {
   require(x.rank() == 2 && weight.rank() == 2 && compatible(x.dim(1), weight.dim(1)),
@@ -149,7 +145,8 @@ struct Nce {
     refuse_gradients(g, {"SampleLogits"});
     const std::string ids = g.value("SampleLabels");
     const std::vector<Gradient::Operand> inputs = {g.value("SampleLogits"), ids, g.of("Cost"),
-                                                   if_given(g, "SampleWeight"), if_given(g, "CustomDistProbs")};
+                                                   values_if_any(g, "SampleWeight"),
+                                                   values_if_any(g, "CustomDistProbs")};
     set_picked_gradients(g, "Input", "Weight", ids, g.op("nce_backward", inputs, g.attributes()));
   }
   template <class Device, class T>
@@ -271,9 +268,9 @@ struct HierarchicalSigmoid {
   }
   static void grad(Gradient& g) {
     refuse_gradients(g, {"PreOut"});
-    const std::vector<Gradient::Operand> inputs = {g.value("PreOut"),       g.value("W"),
-                                                   g.value("Label"),        if_given(g, "PathTable"),
-                                                   if_given(g, "PathCode"), g.of("Out")};
+    const std::vector<Gradient::Operand> inputs = {
+        g.value("PreOut"), g.value("W"), g.value("Label"), values_if_any(g, "PathTable"), values_if_any(g, "PathCode"),
+        g.of("Out")};
     const Names both = g.op_outputs("hierarchical_sigmoid_backward", inputs, g.attributes());
     set_picked_gradients(g, "X", "W", both[0], both[1]);
   }

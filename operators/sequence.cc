@@ -53,7 +53,7 @@ struct SequencePool {
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, const std::string& type, float padding, Out<T> out) {
     const Pool pool = pool_named(type);
-    const int64_t* offsets = to_device(device, context.scratch[0], x.meta().lod->back());
+    const int64_t* offsets = to_device(device, context.scratch[0], offsets_of(x.meta()));
     const int64_t width = x.columns();
     device.map(
         out.rows(),
@@ -87,7 +87,7 @@ struct SequencePoolBackward {
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, In<T> grad, const std::string& type, Out<T> out) {
     const Pool pool = pool_named(type);
-    const int64_t* offsets = to_device(device, context.scratch[0], x.meta().lod->back());
+    const int64_t* offsets = to_device(device, context.scratch[0], offsets_of(x.meta()));
     const int64_t width = x.columns();
     if (!adds(pool)) device.fill(out.data(), out.size(), T{0});
     device.map(
@@ -120,7 +120,7 @@ struct SequenceSoftmax {
   static void grad(Gradient& g) { g.set("X", g.op("sequence_softmax_backward", {g.value("Out"), g.of("Out")})); }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, Out<T> out) {
-    const int64_t* offsets = to_device(device, context.scratch[0], x.meta().lod->back());
+    const int64_t* offsets = to_device(device, context.scratch[0], offsets_of(x.meta()));
     device.map(x.meta().sequences(), [=] HOST_DEVICE(int64_t i) {
       if (offsets[i] == offsets[i + 1]) return;
       const T peak = x[chosen_row(Pool::kMax, x, offsets[i], offsets[i + 1], 0)];
@@ -144,7 +144,7 @@ struct SequenceSoftmaxBackward {
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> y, In<T> grad, Out<T> out) {
-    const int64_t* offsets = to_device(device, context.scratch[0], y.meta().lod->back());
+    const int64_t* offsets = to_device(device, context.scratch[0], offsets_of(y.meta()));
     device.map(y.meta().sequences(), [=] HOST_DEVICE(int64_t i) {
       T dot = 0;
       for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row) dot += y[row] * grad[row];

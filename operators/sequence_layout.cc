@@ -1,6 +1,7 @@
 // Ops that move the rows of sequences about, or cut them anew. The host works out which row goes where.
 #include <algorithm>
 
+#include "operators/scalar_math.h"
 #include "operators/sequences.h"
 
 namespace oarlock {
@@ -19,7 +20,7 @@ void return_rows(Device& device, Variable& spare, Out<T> out, int64_t height, in
 struct SequenceExpand {
   static constexpr auto schema = "sequence_expand(X: T, Y: any, ref_level: int = -1) -> Out";
   static Spans repeats(const Meta& x, const Meta& y, int64_t level) {
-    const Offsets& counts = level == -1 ? y.lod->back() : (*y.lod)[level];
+    const Offsets& counts = level == -1 || !y.lod ? offsets_of(y) : (*y.lod)[level];
     const int64_t pieces = x.lod ? x.sequences() : x.dim(0);
     require(pieces == std::ssize(counts) - 1, "X has {} {}, but Y has {} sequences", pieces,
             x.lod ? "sequences" : "rows", counts.size() - 1);
@@ -108,7 +109,7 @@ struct SequencePad {
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, In<T> padding, int64_t /*steps*/, Out<T> out,
                   Out<int64_t> lengths) {
-    const int64_t* offsets = to_device(device, context.scratch[0], x.meta().lod->back());
+    const int64_t* offsets = to_device(device, context.scratch[0], offsets_of(x.meta()));
     const int64_t steps = out.dim(1);
     const int64_t width = x.columns();
     const int64_t padding_step = padding.size() == 1 ? 0 : 1;
@@ -148,7 +149,7 @@ struct SequenceUnpad {
     return open_rows(x);
   }
   static void grad(Gradient& g) {
-    g.set("X", g.op("sequence_unpad_backward", {g.value("X"), g.of("Out"), if_given(g, "Length")}));
+    g.set("X", g.op("sequence_unpad_backward", {g.value("X"), g.of("Out"), values_if_any(g, "Length")}));
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, const Variable& lengths, Variable& result) {
@@ -191,7 +192,7 @@ struct SequenceConcat {
     }
     if (!first.lod) return with_open_sequences(first);
     Offsets offsets(first.lod->back().size());
-    for (const Meta* x : xs) std::ranges::transform(offsets, x->lod->back(), offsets.begin(), std::plus());
+    for (const Meta* x : xs) std::ranges::transform(offsets, offsets_of(*x), offsets.begin(), std::plus());
     return with_sequences(first, std::move(offsets));
   }
   static void grad(Gradient& g) {
@@ -200,11 +201,11 @@ struct SequenceConcat {
   }
   // The row of the result for each row of the first input, then of the second, and so on.
   static Ints places(VariableList xs) {
-    Offsets next(xs[0]->meta().lod->back().size());
-    for (const Variable* x : xs) std::ranges::transform(next, x->meta().lod->back(), next.begin(), std::plus());
+    Offsets next(offsets_of(xs[0]->meta()).size());
+    for (const Variable* x : xs) std::ranges::transform(next, offsets_of(x->meta()), next.begin(), std::plus());
     Ints places;
     for (const Variable* x : xs) {
-      const Offsets& offsets = x->meta().lod->back();
+      const Offsets& offsets = offsets_of(x->meta());
       for (size_t i = 0; i + 1 < offsets.size(); ++i) {
         for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row) places.push_back(next[i]++);
       }
@@ -457,18 +458,11 @@ struct SequenceScatter {
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, In<int64_t> ids, In<T> updates, Out<T> out) {
     require_indices(device, ids.span(), x.columns(), "index");
-    const int64_t* offsets = to_device(device, context.scratch[0], ids.meta().lod->back());
+    const int64_t* offsets = to_device(device, context.scratch[0], offsets_of(ids.meta()));
     device.copy(out.data(), x.data(), x.size());
     device.map(x.rows(), [=] HOST_DEVICE(int64_t i) {
       for (int64_t k = offsets[i]; k < offsets[i + 1]; ++k) out(i, ids[k]) = wrapping_sum(out(i, ids[k]), updates[k]);
     });
-  }
-  template <class T>
-  HOST_DEVICE static T wrapping_sum(T a, T b) {
-    if constexpr (std::is_integral_v<T>)
-      return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
-    else
-      return a + b;
   }
 };
 OARLOCK_REGISTER_OP(SequenceScatter, float, double, int32_t, int64_t);
@@ -482,7 +476,7 @@ struct SequenceScatterBackward {
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> grad, In<int64_t> ids, In<T> /*updates*/, Out<T> out) {
     require_indices(device, ids.span(), grad.columns(), "index");
-    const int64_t* offsets = to_device(device, context.scratch[0], ids.meta().lod->back());
+    const int64_t* offsets = to_device(device, context.scratch[0], offsets_of(ids.meta()));
     device.map(grad.rows(), [=] HOST_DEVICE(int64_t i) {
       for (int64_t k = offsets[i]; k < offsets[i + 1]; ++k) out[k] = grad(i, ids[k]);
     });

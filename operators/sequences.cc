@@ -6,6 +6,7 @@
 namespace oarlock {
 
 void require_sequences(const Meta& x, std::string_view slot) {
+  require(x.kind == VarKind::kTensor, "{} must be a tensor, but is {}", slot, x);
   require(x.lod_level > 0 || x.dim(0) == kUnknown,
           "{} must hold sequences: declare it with lod_level=1 and feed it a LoDTensor", slot);
   if (x.lod) check_lod(*x.lod, x.dim(0));
@@ -38,9 +39,13 @@ Meta with_sequences(const Meta& x, Offsets offsets) {
 
 Meta with_open_sequences(const Meta& x) { return {x.dtype, with_size(x.shape, 0, kUnknown), 1}; }
 
-Spans Spans::of(const Meta& x) {
+const Offsets& offsets_of(const Meta& x) {
   require(x.lod != nullptr, "{} holds no sequences", x);
-  const Offsets& offsets = x.lod->back();
+  return x.lod->back();
+}
+
+Spans Spans::of(const Meta& x) {
+  const Offsets& offsets = offsets_of(x);
   Spans spans{{offsets.begin(), offsets.end() - 1}, Ints(offsets.size() - 1)};
   for (int64_t i = 0; i < spans.count(); ++i) spans.lengths[i] = offsets[i + 1] - offsets[i];
   return spans;
@@ -75,10 +80,6 @@ void refuse_gradients(const Gradient& g, std::initializer_list<std::string_view>
   for (const std::string_view slot : outputs) {
     require(!g.reaches(slot), "the loss depends on '{}', which is working memory and has no gradient", slot);
   }
-}
-
-Gradient::Operand if_given(const Gradient& g, std::string_view slot) {
-  return g.has(slot) ? Gradient::Operand(g.value(slot)) : Gradient::Operand();
 }
 
 Gradient::Operand if_reached(Gradient& g, std::string_view slot) {

@@ -7,6 +7,7 @@
 
 #include "framework/op.h"
 #include "operators/host_access.h"
+#include "operators/integers.h"
 #include "operators/shape_rules.h"
 
 namespace oarlock {
@@ -23,6 +24,9 @@ int64_t check_tokens(const Meta& tokens, const Meta* lengths, std::string_view s
 // `x` with other rows, which form one level of sequences. The second is for a graph that is being built.
 Meta with_sequences(const Meta& x, Offsets offsets);
 Meta with_open_sequences(const Meta& x);
+
+// Those of the last level, while a program runs.
+const Offsets& offsets_of(const Meta& x);
 
 // Where each sequence lies among the rows, on the host.
 struct Spans {
@@ -93,8 +97,6 @@ std::array<T*, kCount> workspaces(Variable& spare, const int64_t (&sizes)[kCount
 
 // An output that is kept for the op's own gradient passes none back. That must not go unnoticed.
 void refuse_gradients(const Gradient& g, std::initializer_list<std::string_view> outputs);
-// An optional input, to be handed on to a gradient op.
-Gradient::Operand if_given(const Gradient& g, std::string_view slot);
 // The gradient of an output, if one arrives.
 Gradient::Operand if_reached(Gradient& g, std::string_view slot);
 

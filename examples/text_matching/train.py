@@ -8,12 +8,11 @@ default column names are those of the SICK corpus. A third of the pairs is kept 
 
 import argparse
 import collections
-import csv
 import gzip
 import itertools
-import math
 import re
 import sys
+import unicodedata
 import zlib
 
 import models
@@ -24,15 +23,22 @@ BATCH = 32
 
 
 def read_pairs(path, columns):
-    with (gzip.open if path.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
-        lines = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE, restval="")
-        if not set(columns) <= set(lines.fieldnames or ()):
-            raise ValueError(f"the first line must name the tab-separated columns {', '.join(columns)}")
-        for line in lines:
-            *sentences, score = (line[column] for column in columns)
-            if not re.fullmatch(r"\s*[-+]?[\d.]+(e[-+]?\d+)?\s*", score, re.I) or not math.isfinite(float(score)):
-                raise ValueError(f"the score {score!r} in line {lines.line_num} is not a number")
-            yield *sorted(tuple(re.findall(r"\w+", each.lower())) for each in sentences), float(score)
+    with (gzip.open if path.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as file:
+        # A quote in a sentence is only punctuation.
+        rows = [
+            [cell.strip(' "\n') for cell in unicodedata.normalize("NFKC", line).lower().split("\t")] for line in file
+        ]
+    if not rows or not all(column.lower() in rows[0] for column in columns):
+        raise ValueError(f"the first line must name the tab-separated columns {', '.join(columns)}")
+    places = [rows[0].index(column.lower()) for column in columns]
+    for number, row in enumerate(rows[1:], 2):
+        if not any(row):
+            continue
+        *sentences, score = (row[place] if place < len(row) else "" for place in places)
+        words = sorted(tuple(re.findall(r"\w+", each)) for each in sentences)
+        if not all(words) or not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d\d?)?", score):
+            raise ValueError(f"line {number} must hold two sentences and a number, not {(*sentences, score)}")
+        yield *words, float(score)
 
 
 def triples(pairs, margin):
@@ -75,7 +81,7 @@ def main():
 
     try:
         pairs = list(read_pairs(arguments.pairs, arguments.columns))
-    except (OSError, EOFError, ValueError, csv.Error, zlib.error) as error:
+    except (OSError, EOFError, ValueError, zlib.error) as error:
         sys.exit(f"{arguments.pairs}: {error}")
     # A word that only the test has keeps its first vector, but still matches itself.
     vocabulary = {word: i for i, word in enumerate(sorted({word for a, b, _ in pairs for word in a + b}), 1)}

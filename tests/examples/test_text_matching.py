@@ -39,7 +39,7 @@ def test_gains_on_sick(processes, shared, model):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("a,b,score\n", "must name the tab-separated"), (HEADER + "a\tb\n", "in line 2 is not a"), (HEADER, "too few")],
+    [("a,b,score\n", "must name the tab-separated"), (HEADER + "a\tb\n", "line 2 must hold two"), (HEADER, "too few")],
 )
 def test_a_bad_file_is_named(processes, tmp_path, text, message):
     (tmp_path / "pairs.tsv").write_text(text)
