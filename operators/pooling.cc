@@ -29,6 +29,7 @@ struct Axis {
   Slide slide;
   bool adaptive = false;  // The windows share the input evenly, and the slide has only its two sizes.
 
+  bool overlaps() const { return slide.output > 1 && (adaptive || slide.stride < slide.taps); }
   HOST_DEVICE static Range share(int64_t i, int64_t parts, int64_t whole) {
     return {i * whole / parts, ((i + 1) * whole + parts - 1) / parts};
   }
@@ -107,7 +108,7 @@ struct Pool2d {
 };
 OARLOCK_REGISTER_OP(Pool2d, float, double);
 
-// Each element of the input collects from the windows over it, since windows overlap.
+// Where windows overlap, each element of the input collects from those over it.
 struct Pool2dBackward {
   static constexpr auto schema = "pool2d_backward(X: T, Grad: T, " POOLING_SCHEMA ") -> Out, Winners";
   static std::array<Meta, 2> infer(const Meta& x, const Meta& grad, POOLING_PARAMETERS) {
@@ -125,14 +126,24 @@ struct Pool2dBackward {
       const Range down = pooling.rows.window(line % rows.output);
       const Range across = pooling.columns.window(column);
       int64_t winner = -1;  // The first of equals, as in Fluid.
+      T best = 0;
       for (int64_t i = down.first; i < down.last; ++i) {
         for (int64_t j = across.first; j < across.last; ++j) {
           const int64_t at = image + i * columns.input + j;
-          if (winner < 0 || x[at] > x[winner]) winner = at;
+          const bool wins = winner < 0 || x[at] > best;
+          winner = wins ? at : winner;
+          best = wins ? x[at] : best;
         }
       }
       winners[line * columns.output + column] = winner;
     });
+    if (pooling.largest && !pooling.rows.overlaps() && !pooling.columns.overlaps()) {
+      device.fill(out.data(), out.size(), T{0});
+      device.map(grad.size(), [=] HOST_DEVICE(int64_t i) {
+        if (winners[i] >= 0) out[winners[i]] = grad[i];
+      });
+      return;
+    }
     device.map_2d(out.size() / columns.input, columns.input, [=] HOST_DEVICE(int64_t line, int64_t column) {
       const int64_t at = line * columns.input + column;
       const Range down = pooling.rows.windows_over(line % rows.input);

@@ -46,6 +46,9 @@ for _ in range(int(sys.argv[1])):
     size = pick(dict(out_shape=pair(1, 23)), dict(scale=pick(0.5, 1.3, 2.0, 3.0)))
     learned(L.resize_nearest(images(), align_corners=pick(True, False), **size))
     learned(L.resize_bilinear(images(), align_corners=pick(True, False), align_mode=pick(0, 1), **size))
+    learned(L.pad2d(images(), pair(0, 3) + pair(0, 3), pick("constant", "reflect", "edge"), 0.5))
+    learned(L.maxout(images(), pick(2, 4)))
+    learned(L.lrn(images(), pick(3, 5), alpha=0.5))
     regions = given(boxes(30, 5) - 3, [2, 3])
     learned(L.roi_align(images(), regions, *pair(1, 4), spatial_scale=pick(0.25, 0.5), sampling_ratio=pick(-1, 2)))
 

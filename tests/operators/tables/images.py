@@ -121,6 +121,24 @@ def resizing(nearest):
     return resize
 
 
+def pad2d(X, paddings, mode="constant", pad_value=0, data_format="NCHW"):
+    by_axis = {"N": (0, 0), "C": (0, 0), "H": paddings[:2], "W": paddings[2:]}
+    options = {"constant_values": pad_value} if mode == "constant" else {}
+    return np.pad(X, [by_axis[axis] for axis in data_format], mode, **options)
+
+
+def maxout(X, groups, axis=1):
+    return np.stack([each.max(axis) for each in np.split(X, X.shape[axis] // groups, axis)], axis)
+
+
+def lrn(X, n, k, alpha, beta, data_format="NCHW"):
+    axis = data_format.index("C")
+    channels = np.arange(X.shape[axis])
+    near = np.abs(channels[:, None] - channels) <= n // 2
+    base = k + alpha * np.moveaxis(np.moveaxis(X**2, axis, -1) @ near, -1, axis)
+    return X / base**beta, base
+
+
 def small(*shape):
     """For long sums, whose rounding would otherwise pass the tolerance."""
     return Floats(shape, -0.1, 0.1)
@@ -276,6 +294,38 @@ OPS = [
         affine_channel,
         [case(X=IMAGES, Scale=(4,), Bias=(4,)), case(X=IMAGES, Scale=(6,), Bias=(6,), data_layout="NHWC")],
         {"Bias is float32.3., but must have one value": case(X=IMAGES, Scale=(4,), Bias=(3,))},
+    ),
+    Op(
+        "pad2d",
+        pad2d,
+        [
+            case(X=IMAGES, paddings=[1, 0, 2, 3], pad_value=0.5),
+            case(X=IMAGES, paddings=[6, 2, 0, 5], mode="reflect"),
+            case(X=IMAGES, paddings=[0, 5, 2, 1], mode="edge", data_format="NHWC"),
+            case(X=(0, 1, 1, 1), paddings=[1, 1, 1, 1], mode="edge"),
+        ],
+        {
+            "from 0 to 6, not 7": case(X=IMAGES, paddings=[7, 0, 0, 0], mode="reflect"),
+            "must hold 4 numbers": case(X=IMAGES, paddings=[1, 1]),
+            "mode must be": case(X=IMAGES, mode="wrap"),
+        },
+    ),
+    Op(
+        "maxout",
+        maxout,
+        [case(X=IMAGES, groups=2), case(X=IMAGES, groups=3, axis=-1)],
+        {"3 groups do not divide 4": case(X=IMAGES, groups=3), "axis must be": case(X=IMAGES, groups=1, axis=0)},
+    ),
+    Op(
+        "lrn",
+        lrn,
+        [
+            case(X=IMAGES, n=3, k=1.0, alpha=0.5, beta=0.75),
+            case(X=IMAGES, n=9, k=2.0, alpha=0.25, beta=0.5, data_format="NHWC"),
+        ],
+        {"positive and odd": case(X=IMAGES, n=4)},
+        outputs=("Out", "MidOut"),
+        constant_outputs=("MidOut",),
     ),
     Op("nearest_interp", resizing(nearest=True), RESIZINGS, RESIZING_ERRORS),
     Op("bilinear_interp", resizing(nearest=False), RESIZINGS, RESIZING_ERRORS),
