@@ -1,5 +1,7 @@
 """The predictor's rewritten program gives what the Executor gives for the saved one."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -95,9 +97,10 @@ def save(network, folder):
     return lambda x: [np.array(each) for each in executor.run(program, {"x": x}, targets, return_numpy=False)]
 
 
-def load(folder, threads=1):
+def load(folder, threads=1, optimize=True):
     config = fluid.core.AnalysisConfig(str(folder))
     config.set_cpu_math_library_num_threads(threads)
+    config.switch_ir_optim(optimize)
     predictor = fluid.core.create_paddle_predictor(config)
     return lambda x: [each.as_ndarray() for each in predictor.run([fluid.core.PaddleTensor(x)])]
 
@@ -108,7 +111,7 @@ def images(count, height, width):
 
 def assert_same(actual, expected):
     for ours, theirs in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max(), strict=True)
+        np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max(initial=0), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -151,8 +154,29 @@ def test_bits_depend_neither_on_threads_nor_on_the_rest_of_the_batch(tmp_path):
 def test_a_chain_becomes_one_op_whose_errors_name_the_convolution(tmp_path):
     save(lambda x: [layers.batch_norm(layers.conv2d(x, 8, 5), act="relu")], tmp_path)
     pattern = r"(?s)5 rows does not fit.*convolution_layer, as part of conv2d.*Filter = batch_norm_0.tmp_3@Filter"
-    with pytest.raises((Error, ValueError), match=pattern):
+    with pytest.raises(Error, match=pattern):
         load(tmp_path)(images(1, 4, 9))
+
+
+def test_a_damaged_program_that_runs_without_the_passes_gives_the_same_with_them(tmp_path):
+    """A step of one in a byte rewires ops by their names, and changes attributes and declared shapes."""
+    save(lambda x: [*residual(x), *transposed(x), *proposals(x)], tmp_path)
+    (tmp_path / "oarlock-manifest.json").unlink()
+    program = fluid.Program.parse_from_string((tmp_path / "__model__").read_bytes())
+    for op in program.global_block().ops:
+        op._set_attr("op_callstack", [""])
+    whole, compared = program.desc.serialize_to_string(), 0
+    for at in [at for at, byte in enumerate(whole) if byte < 4 or chr(byte).isdigit()][::1]:
+        (tmp_path / "__model__").write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        try:
+            expected = load(tmp_path, optimize=False)(images(2, 5, 6))
+        except Error:
+            with contextlib.suppress(Error):
+                load(tmp_path)(images(2, 5, 6))
+        else:
+            assert_same(load(tmp_path)(images(2, 5, 6)), expected)
+            compared += 1
+    assert compared > 20
 
 
 # Runs the conformance cases of the image models through the predictor, which gives only a model's outputs.
