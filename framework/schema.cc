@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <set>
 
 namespace oarlock {
 namespace {
@@ -162,6 +163,17 @@ void refuse_unknown_slots(const Slots& slots, Role role, const Schema& schema) {
   }
 }
 
+// The variable would be sized for one of them, and the kernel would write both.
+void refuse_shared_results(const OpDesc& op, const Schema& schema) {
+  std::set<std::string_view> seen;
+  for (const SchemaEntry& entry : schema.entries) {
+    if (entry.role != Role::kOutput || !entry.updates.empty()) continue;
+    for (const std::string& name : op.output(entry.name)) {
+      require(name == kEmptyName || seen.insert(name).second, "'{}' cannot hold two outputs of one op", name);
+    }
+  }
+}
+
 }  // namespace
 
 const SchemaEntry* Schema::find(Role role, std::string_view name) const {
@@ -202,6 +214,7 @@ void conform_attributes(Attributes& attributes, const Schema& schema) {
 void conform(OpDesc& op, const Schema& schema) {
   refuse_unknown_slots(op.inputs, Role::kInput, schema);
   refuse_unknown_slots(op.outputs, Role::kOutput, schema);
+  refuse_shared_results(op, schema);
   conform_attributes(op.attributes, schema);
   for (const SchemaEntry& entry : schema.entries) {
     if (entry.role == Role::kAttribute) continue;

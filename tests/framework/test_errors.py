@@ -163,6 +163,13 @@ def test_sequence_lengths_are_checked():
     assert "in the feed 'x'" in message_of(lambda: executor.run(feed={"x": tensor}, fetch_list=[pooled]))
 
 
+def test_one_variable_cannot_hold_two_outputs():
+    block = fluid.default_main_program().global_block()
+    both = block.create_var(name="both")
+    with pytest.raises(Error, match="'both' cannot hold two outputs"):
+        block.append_op("reshape2", {"X": fluid.data("x", [4, 2])}, {"Out": both, "XShape": both}, {"shape": [8]})
+
+
 def test_other_slips_of_a_script():
     out = layers.fc(fluid.data("x", [None, 3]), 2)
     executor, feed = fluid.Executor(), {"x": zeros(1, 3)}
