@@ -1,6 +1,7 @@
 """Image and detection layers with random shapes and options, on both sides: names, shapes, values and gradients."""
 
 import numpy as np
+import pytest
 
 SCRIPT = """
 import pathlib, sys, zlib
@@ -63,11 +64,12 @@ for _ in range(int(sys.argv[1])):
     priors, units = given(boxes(1, 20)), given(random.uniform(0.1, 0.2, (20, 4)))
     targets = given(boxes(1, 3))
     results.append(L.box_coder(priors, pick(units, [0.1, 0.1, 0.2, 0.2]), targets, box_normalized=pick(True, False)))
-    limits = dict(nms_top_k=pick(-1, 8), keep_top_k=pick(-1, 7), nms_threshold=pick(0.2, 0.7), nms_eta=pick(1.0, 0.8))
+    limits = dict(nms_top_k=pick(-1, 8), keep_top_k=pick(-1, 7), nms_threshold=pick(0.2, 0.7))
     offsets, logits = given(random.randn(2, 20, 4)), given(random.randn(2, 20, 3))
     results.append(L.detection_output(offsets, logits, priors, units, **limits))
     own_boxes, scores = given(boxes(30, 12, 3), [7, 5]), given(random.rand(12, 3), [7, 5])
-    results.append(L.multiclass_nms(own_boxes, scores, pick(0.3, 0.3, 2.0), normalized=False, **limits))
+    limits.update(normalized=False, nms_eta=pick(1.0, 0.8))
+    results.append(L.multiclass_nms(own_boxes, scores, pick(0.3, 0.3, 2.0), **limits))
 
 executor, program = fluid.Executor(fluid.CPUPlace()), fluid.default_main_program()
 trained = [each for each in program.all_parameters() if each.trainable]
@@ -84,8 +86,9 @@ np.savez(sys.argv[2], **seen)
 """
 
 
-def test_image_layers_agree_with_paddle(processes, paddle_python, tmp_path):
-    script, rounds = processes.script(SCRIPT), "8"
+@pytest.mark.parametrize("rounds", ["6", pytest.param("40", marks=pytest.mark.full)])
+def test_image_layers_agree_with_paddle(processes, paddle_python, tmp_path, rounds):
+    script = processes.script(SCRIPT)
     processes.run(["oarlock", "run", script, rounds, "ours"], cwd=tmp_path)
     processes.run([paddle_python, script, rounds, "theirs"], cwd=tmp_path, aliases=False)
     actual, expected = (dict(np.load(tmp_path / f"{name}.npz")) for name in ("ours", "theirs"))

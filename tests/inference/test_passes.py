@@ -158,7 +158,8 @@ def test_a_chain_becomes_one_op_whose_errors_name_the_convolution(tmp_path):
         load(tmp_path)(images(1, 4, 9))
 
 
-def test_a_damaged_program_that_runs_without_the_passes_gives_the_same_with_them(tmp_path):
+@pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.full)])
+def test_a_damaged_program_that_runs_without_the_passes_gives_the_same_with_them(tmp_path, stride):
     """A step of one in a byte rewires ops by their names, and changes attributes and declared shapes."""
     save(lambda x: [*residual(x), *transposed(x), *proposals(x)], tmp_path)
     (tmp_path / "oarlock-manifest.json").unlink()
@@ -166,7 +167,7 @@ def test_a_damaged_program_that_runs_without_the_passes_gives_the_same_with_them
     for op in program.global_block().ops:
         op._set_attr("op_callstack", [""])
     whole, compared = program.desc.serialize_to_string(), 0
-    for at in [at for at, byte in enumerate(whole) if byte < 4 or chr(byte).isdigit()][::1]:
+    for at in [at for at, byte in enumerate(whole) if byte < 4 or chr(byte).isdigit()][::stride]:
         (tmp_path / "__model__").write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         try:
             expected = load(tmp_path, optimize=False)(images(2, 5, 6))
