@@ -55,6 +55,18 @@ std::vector<bool> ops_before_ids(const Block& block, const NameSet& tables) {
   return with_predecessors(block, std::move(writes_ids));
 }
 
+// Each backward pass gives a parameter's gradient another name.
+NameSet gradients_of(const Block& block, const std::string& parameter) {
+  NameSet gradients{gradient_name(parameter)};
+  for (const auto& op : block.ops) {
+    const Names* pairs = (op->role() & role::kBackward) != 0 ? op->find<Names>("op_role_var") : nullptr;
+    for (size_t i = 0; pairs != nullptr && i + 1 < pairs->size(); i += 2) {
+      if ((*pairs)[i] == parameter) gradients.insert((*pairs)[i + 1]);
+    }
+  }
+  return gradients;
+}
+
 class Rewriter {
  public:
   Rewriter(const Job& job, Block& block) : job_(job), block_(block) {}
@@ -83,7 +95,9 @@ class Rewriter {
     ops.push_back(std::make_shared<OpDesc>(pull_));
     ops.insert(ops.end(), later.begin(), later.end());
     block_.ops = std::move(ops);
-    for (const std::string& table : tables) restore_ids(table);
+    for (const std::string& table : tables) {
+      for (const std::string& gradient : gradients_of(block_, table)) restore_ids(table, gradient);
+    }
   }
 
   void add_push() {
@@ -137,9 +151,8 @@ class Rewriter {
   }
 
   // Gives the table's gradient its own ids again, as soon as it is complete.
-  void restore_ids(const std::string& table) {
-    const std::string gradient = gradient_name(table);
-    const std::string by_place = gradient_name(pulled_rows(table));
+  void restore_ids(const std::string& table, const std::string& gradient) {
+    const std::string by_place = pulled_rows(gradient);
     const auto last = std::find_if(block_.ops.rbegin(), block_.ops.rend(), [&](const std::shared_ptr<OpDesc>& op) {
       return (op->role() & role::kBackward) != 0 && contains(op->output_names(), gradient);
     });
@@ -176,12 +189,18 @@ bool same_ops(const OpDesc& a, const OpDesc& b) {
 NameSet tables_pulled_by_id(const Block& block) {
   NameSet tables;
   NameSet others;
+  std::multimap<std::string, std::string> tables_by_ids;
   for (const auto& op : block.ops) {
     if (!runs_on_trainer(*op)) continue;
     const bool sparse = is_lookup_or_its_gradient(*op) && (is_set(*op, "is_sparse") || is_on_hash_table(*op));
     for (const auto& [slot, names] : op->inputs)
       (sparse && slot == "W" ? tables : others).insert(names.begin(), names.end());
-    for (const std::string& name : op->output_names()) others.insert(name);
+    if (is_lookup(*op)) tables_by_ids.emplace(only(op->input("Ids")), only(op->input("W")));
+    for (const std::string& name : op->output_names()) {
+      others.insert(name);
+      // One pull cannot serve ids that change after a lookup.
+      for (auto [each, last] = tables_by_ids.equal_range(name); each != last; ++each) others.insert(each->second);
+    }
   }
   std::erase_if(tables, [&](const std::string& name) { return others.contains(name) || !block.var(name).persistable; });
   // The ops before the pull would see parameters from an earlier step, so a table whose ids need any travels whole.

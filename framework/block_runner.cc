@@ -80,6 +80,7 @@ void Runner::State::run_round(const Plan::Step& step, BoundStep& bound, int64_t 
 
 // Swaps, so that nothing is copied, and the memory of one step's rounds serves the next step.
 void Runner::State::exchange_saved(const Plan::Body& body, Variable& record, int64_t round) {
+  require(round < std::ssize(record.items()), "the record of a block's rounds has been overwritten");
   const std::span<Variable> kept = record.items()[round].items();
   require(kept.size() == body.saved.size(), "a gradient op was given the rounds of another block");
   for (size_t i = 0; i < kept.size(); ++i) std::swap(kept[i], variable(body.saved[i]));

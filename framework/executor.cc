@@ -45,6 +45,8 @@ Runner::State::State(std::shared_ptr<const Plan> plan, Scope& scope, const Runne
   for (const Plan::Cell& cell : plan_->cells) {
     const bool own = cell.scope_name.empty() || (cell.overwritten && options.replica > 0);
     variables_.push_back(own ? &own_.emplace_back() : &scope.var(cell.scope_name));
+    if (own && cell.inherited && scope.var(cell.scope_name).initialized())
+      own_.back().copy_from(scope.var(cell.scope_name));
   }
   for (size_t i = 0; i < steps_.size(); ++i) bind(plan_->steps[i], steps_[i], options);
 }
@@ -88,7 +90,7 @@ void Runner::State::begin() {
   // Before any op runs, so that a missing accumulator cannot leave half of the parameters updated.
   for (size_t i = 0; i < variables_.size(); ++i) {
     const Plan::Cell& cell = plan_->cells[i];
-    if (!cell.scope_name.empty() && !cell.overwritten && !cell.optional) require_value(variable(i), cell.scope_name);
+    if (!cell.scope_name.empty() && !cell.overwritten) require_value(variable(i), cell.scope_name);
   }
   seed_ = scope_.progress().seed;
   position_ = {.draw = plan_->draws ? scope_.next_draw() : 0};

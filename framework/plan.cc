@@ -21,7 +21,6 @@ class Planner {
     lasting_.insert(feeds.begin(), feeds.end());
     lasting_.insert(fetches.begin(), fetches.end());
     add_steps(blocks_.main(), 0, plan_->steps);
-    for (Plan::Step& step : plan_->steps) assign_to_replicas(step);
     for (const std::string& name : fetches) {
       require(program.main().find_var(name) != nullptr, "cannot fetch '{}': {}", name,
               blocks_.main().declared(name) != nullptr ? "it exists only inside a loop or branch"
@@ -69,7 +68,7 @@ class Planner {
   void amend(const std::string& name, Plan::Step& step) {
     if (cells_.contains(name)) return;
     if (is_persistable(name)) {
-      cells_[name] = add_cell({.scope_name = name, .optional = true});
+      cells_[name] = add_cell({.scope_name = name, .overwritten = true, .inherited = true});
     } else {
       step.cleared.emplace_back(write(name), declared_meta(name));
     }
@@ -117,6 +116,7 @@ class Planner {
       plan_->draws |= step.definition->traits.random;
       prepare_amended(step);
       as_block_op(op) != nullptr ? add_body(step) : add_arguments(step);
+      if (scope == 0) assign_to_replicas(step);
       for (const Names& names : {op.input_names(), op.output_names()}) release(names, op, last_use);
     }
   }
@@ -142,15 +142,15 @@ class Planner {
 
   void add_arguments(Plan::Step& step) {
     const OpDesc& op = step.op;
-    const Names inputs = op.input_names();
+    Names in_use = op.input_names();
     std::vector<size_t> spares;
     for (const SchemaEntry& entry : step.definition->schema.entries) {
       std::vector<size_t>& cells = step.cells.emplace_back();
       for (const std::string& name : entry_names(op, entry)) {
         if (!is_result(entry)) {
           cells.push_back(read(name));
-        } else if (name != kEmptyName && std::ranges::find(inputs, name) == inputs.end()) {
-          cells.push_back(write(name));
+        } else if (name != kEmptyName && std::ranges::find(in_use, name) == in_use.end()) {
+          cells.push_back(write(in_use.emplace_back(name)));
         } else {
           cells.push_back(spares.emplace_back(take_temporary()));
           if (name != kEmptyName) step.copies.emplace_back(cells.back(), read(name));
@@ -176,6 +176,8 @@ class Planner {
     if (const auto saved = saved_.find(scope); saved != saved_.end()) {
       if (const Names& rounds = op.output(runs.rounds); !rounds.empty()) body.rounds = read(rounds.front());
       for (const std::string& name : saved->second) body.saved.push_back(cell_to_save(name));
+      require(std::ranges::count(body.saved, body.rounds.value_or(body.control.front())) == 0,
+              "the program is damaged: a block holds the record of its own rounds");
     }
     add_steps(blocks_.body(op), scope, body.steps);
   }
@@ -207,7 +209,9 @@ class Planner {
       if (last == last_use.end() || last->second != &op) continue;
       last_use.erase(last);
       const auto cell = cells_.find(name);
-      if (cell != cells_.end() && plan_->cells[cell->second].scope_name.empty()) free_.push_back(cell->second);
+      if (cell == cells_.end() || !plan_->cells[cell->second].scope_name.empty()) continue;
+      free_.push_back(cell->second);
+      cells_.erase(cell);
     }
   }
 

@@ -16,7 +16,7 @@ struct Plan {
     std::string scope_name;  // Empty for a temporary.
     // The step writes it before reading it. Its size may differ between replicas, so all but the first keep their own.
     bool overwritten = false;
-    bool optional = false;  // It may have no value when a step starts, although the step may leave it as it is.
+    bool inherited = false;  // Only a loop or branch does, which may not run. So their own start as the scope's.
   };
 
   struct Body;

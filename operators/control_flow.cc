@@ -74,6 +74,7 @@ struct PutTimeStep {
   static void run(Device& device, Context& context, const Variable& /*before*/, In<T> x, bool reverse,
                   Variable& steps) {
     const int64_t time = time_of(context, reverse);
+    require(&x.meta() != &steps.meta(), "X must not be Steps itself");
     const Shape shape = joined({context.rounds}, x.shape());
     if (steps.kind() != VarKind::kTensor || context.round == 0) steps.dense().reset(dtype_of<T>(), shape);
     require(steps.meta().shape == shape, "this time step gives {}, which does not fit the others, {}", x.meta(),

@@ -55,6 +55,7 @@ struct Accumulate {
   template <class Device, class T>
   static void run(Device& device, Context& context, const Variable& /*before*/, const Variable& x, In<int64_t> index,
                   Variable& total) {
+    require(&x != &total, "X must not be the total itself");
     add<T>(device, context.scratch[0], index ? total.reach_item(item_index(device, index)) : total, x);
   }
 };

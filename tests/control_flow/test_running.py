@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from oarlock import fluid
-from oarlock.errors import Error
+from oarlock.errors import Error, OarlockWarning
 from oarlock.fluid import layers as L
 
 
@@ -99,6 +99,57 @@ def test_replicas_may_loop_for_different_times():
         x=[[1], [3]],
     )
     assert np.array(fluid.global_scope().find_var(rate.name).get_tensor()) == 2 - (1 + 3 * 3 * 2**2) / 2
+
+
+def test_replicas_keep_their_own_persistables_of_a_branch():
+    x = fluid.data("x", [None, 1], "float32")
+    result = L.create_global_var([1, 1], 7, "float32", persistable=True)
+    with L.Switch() as switch, switch.case(L.mean(x) > 0):
+        L.assign(x * 2, result)
+    run([], fluid.default_startup_program())
+    program = fluid.CompiledProgram(fluid.default_main_program()).with_data_parallel(places=fluid.cpu_places(3))
+    assert run([result], program, x=[[1], [-1], [3]])[0].tolist() == [[2], [7], [6]]
+
+
+def test_parameters_in_a_block_are_recognised_under_other_names(tmp_path):
+    """By name, fc_10 comes before fc_9."""
+
+    def build():
+        with fluid.program_guard(fluid.Program(), fluid.Program()):
+            result = repeat(2, lambda h: L.fc(L.fc(h, 2, act="tanh"), 2), fluid.data("x", [None, 2], "float32"))
+            run([], fluid.default_startup_program())
+            return fluid.default_main_program(), result
+
+    saved, expected = build()
+    fluid.io.save_persistables(fluid.Executor(), str(tmp_path), saved)
+    for _ in range(7):
+        fluid.unique_name.generate("fc")
+    rebuilt, actual = build()
+    with pytest.warns(OarlockWarning):
+        fluid.io.load_persistables(fluid.Executor(), str(tmp_path), rebuilt)
+    np.testing.assert_array_equal(run([actual], rebuilt, x=[[1, 2]]), run([expected], saved, x=[[1, 2]]))
+
+
+def test_the_schedule_of_a_real_training_program(shared):
+    saved = shared / "data" / "fluid-models" / "ppocr_det" / "train" / "best_accuracy.pdmodel"
+    schedule = fluid.Program.parse_from_string(saved.read_bytes())._prune("learning_rate")
+    fluid.global_scope().var("@LR_DECAY_COUNTER@").get_tensor().set(np.array([0]), fluid.CPUPlace())
+    rates = [run(["learning_rate"], schedule)[0].item() for _ in range(40)]
+    steps = np.arange(1, 41)  # Ten of warming up, then a cosine down to 0 at step 400.
+    expected = 6e-4 * np.where(steps < 10, steps / 10, (np.cos((steps - 10) * np.pi / 390) + 1) / 2)
+    np.testing.assert_allclose(rates, expected, 1e-5)
+
+
+def test_hogwild_threads_call_python_from_a_loop(tmp_path):
+    x, seen = fluid.data("x", [None, 1], "int64"), []
+    repeat(2, lambda h: L.py_func(lambda value: seen.extend(np.array(value).flat), h, None) or h + 1000, x)
+    (tmp_path / "rows").write_text("".join(f"1 {row}\n" for row in range(300)))
+    dataset = fluid.DatasetFactory().create_dataset("QueueDataset")
+    dataset.set_use_var([x])
+    dataset.set_batch_size(7)
+    dataset.set_filelist([str(tmp_path / "rows")])
+    fluid.Executor().infer_from_dataset(dataset=dataset, thread=4)
+    assert sorted(seen) == [*range(300), *range(1000, 1300)]
 
 
 def test_an_error_in_a_loop_names_the_op_the_round_and_both_lines():

@@ -1,12 +1,13 @@
-"""Runs one group of conformance cases, each on two fresh servers. Arguments: training.py, a group, two endpoints."""
+"""Runs conformance cases, each on two fresh servers. Arguments: training.py, a pattern of names, two endpoints."""
 
 import importlib.util
+import re
 import subprocess
 import sys
 
 from oarlock import fluid
 
-path, group, *endpoints = sys.argv[1:]
+path, pattern, *endpoints = sys.argv[1:]
 spec = importlib.util.spec_from_file_location("training", path)
 training = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(training)
@@ -18,7 +19,7 @@ def on_servers(build):
     return plan
 
 
-for name, build in [(name, build) for of, name, build in training.load_cases(training.HOME) if of == group]:
+for name, build in [(name, build) for _, name, build in training.load_cases(training.HOME) if re.match(pattern, name)]:
     command = ["trainer", "--role=pserver", "--servers=2", "--trainers=1"]
     servers = [subprocess.Popen([*command, f"--endpoint={endpoint}"]) for endpoint in endpoints]
     problem = training.run_case(

@@ -10,7 +10,10 @@ from distributed.small_job import alone, assert_same, batch, joined, network, so
 from oarlock import fleet, fluid
 
 
-@pytest.mark.parametrize(("group", "cases"), [pytest.param("optimizers", 58, marks=pytest.mark.full), ("ctr", 7)])
+@pytest.mark.parametrize(
+    ("group", "cases"),
+    [pytest.param("optimizers", 58, marks=pytest.mark.full), ("ctr", 7), ("control_(.*_training|switch)", 3)],
+)
 def test_conformance_cases_give_the_recorded_values_on_two_servers(group, cases, processes):
     endpoints = [f"127.0.0.1:{processes.port()}" for _ in range(2)]
     script = Path(__file__).with_name("conformance_on_servers.py")
@@ -125,7 +128,36 @@ def no_table(ids):
     return fluid.layers.fc(fluid.layers.cast(ids, "float64") / 40, 3)
 
 
-@pytest.mark.parametrize("build", [computed_ids, ids_from_another_table, tied_weights, frozen_table, no_table])
+def ids_that_change(ids):
+    ids = fluid.layers.assign(ids)
+    first = embed(ids, "table")
+    return first * embed(fluid.layers.assign(ids + 1, ids), "table")
+
+
+def an_earlier_backward_pass(ids):
+    rows = embed(ids, "table")
+    fluid.gradients(rows, fluid.default_main_program().all_parameters())
+    return rows
+
+
+def tables_in_and_before_a_loop(ids):
+    def body(i, h):
+        return [i + 1, fluid.layers.cond(i < 2, lambda: h + embed(ids + i, "inner"), lambda: fluid.layers.fc(h, 4))]
+
+    start = [fluid.layers.zeros([1], "int64"), embed(ids, "table")]
+    return fluid.layers.while_loop(lambda i, _: i < 3, body, start)[1]
+
+
+def a_recurrence(ids):
+    steps = fluid.layers.reshape(embed(ids, "table"), [-1, 4, 4])
+    return fluid.layers.rnn(fluid.layers.LSTMCell(3), steps)[0]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [computed_ids, ids_from_another_table, tied_weights, frozen_table, no_table]
+    + [ids_that_change, an_earlier_backward_pass, tables_in_and_before_a_loop, a_recurrence],
+)
 def test_unusual_uses_of_tables_train_as_they_do_locally(build):
     fluid.default_startup_program().random_seed = 3
     loss = fluid.layers.mean(fluid.layers.square(build(fluid.data("a", [-1, 1], "int64"))))
@@ -139,6 +171,15 @@ def test_unusual_uses_of_tables_train_as_they_do_locally(build):
     trained = state()
     fleet.stop_worker()
     assert_same(trained, run_locally(feeds), 1e-5)
+
+
+def test_blocks_that_servers_would_have_to_run_are_refused():
+    loss, rate = network()[1], fluid.layers.create_global_var([1], 0.1, "float32", persistable=True)
+    with fluid.default_main_program()._lr_schedule_guard(), fluid.layers.Switch() as switch, switch.case(rate > 0.01):
+        fluid.layers.assign(rate * 0.5, rate)
+    fleet.init()
+    with pytest.raises(oarlock.errors.Error, match="servers cannot run the op conditional_block"):
+        fleet.distributed_optimizer(fluid.optimizer.SGD(rate)).minimize(loss)
 
 
 def test_a_trainer_holds_no_table_and_no_accumulator():

@@ -19,10 +19,14 @@ OPTIMIZERS = {"adam": fluid.optimizer.Adam, "adagrad": fluid.optimizer.Adagrad}
 def allocations_of_further_steps(optimizer, table):
     slots = [fluid.data(f"slot{i}", [-1, 1], "int64", lod_level=1) for i in range(3)]
     label = fluid.data("label", [-1, 1], "int64")
-    if table == "sized":
+    if table != "hashed":
         x = layers.concat([layers.embedding(slot, [50, 24], is_sparse=True, param_attr="t") for slot in slots], 1)
     else:
         x = layers.concat([fluid.contrib.layers.sparse_embedding(slot, [50, 24], param_attr="t") for slot in slots], 1)
+    if table == "looped":
+        x = layers.rnn(layers.LSTMCell(8), layers.reshape(x, [-1, 3, 24]))[1][0]
+        step = lambda i, h: [i + 1, layers.cond(i < 1, lambda: layers.fc(h, 8), lambda: h * h)]  # noqa: E731
+        _, x = layers.while_loop(lambda i, _: i < 3, step, [layers.zeros([1], "int64"), x])
     click = layers.fc(layers.fc(layers.fc(x, 400, act="relu"), 400, act="relu"), 2, act="softmax")
     layers.auc(click, label)
     OPTIMIZERS[optimizer](1e-3).minimize(layers.mean(layers.cross_entropy(click, label)))
@@ -44,7 +48,7 @@ def allocations_of_further_steps(optimizer, table):
     return used[2] - used[1]
 
 
-@pytest.mark.parametrize(("optimizer", "table"), [("adam", "sized"), ("adagrad", "hashed")])
+@pytest.mark.parametrize(("optimizer", "table"), [("adam", "sized"), ("adagrad", "hashed"), ("adam", "looped")])
 def test_a_steady_step_allocates_nothing(optimizer, table, tmp_path):
     counter = tmp_path / "counter.so"
     subprocess.run(

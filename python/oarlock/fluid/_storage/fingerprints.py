@@ -32,6 +32,11 @@ def _source(variable: Variable) -> str:
     return _digest("feed", re.sub(r"_\d+(?=\.tmp_\d+$)|(?<=^_generated_var)_\d+$", "", name))
 
 
+def _states(op: Operator) -> list[tuple[str, str]]:
+    """Each state of a recurrent op, and its first value."""
+    return list(zip(op.attr("ex_states"), op.input("initial_states"))) if op.has_attr("ex_states") else []
+
+
 def fingerprints(program: Program) -> dict[str, str]:
     """For each persistable that a forward op reads, the digest of the first such op."""
     block = program.global_block()
@@ -47,8 +52,12 @@ def fingerprints(program: Program) -> dict[str, str]:
         inputs = [(slot, [value(name) for name in names]) for slot, names in op.desc.inputs.items() if names]
         return _digest(op.type, inputs, [op.desc.attribute(name) for name in _SELECTORS])
 
-    for op in block.ops:
+    for op in program._all_ops():
         if op._role & _NOT_FORWARD or op.type in ("feed", "fetch"):
+            continue
+        if op.has_attr("sub_block"):
+            # It lists its block's variables by name, an order that changes with the names. The block's own ops follow.
+            values.update({name: _digest("state", value(first)) for name, first in _states(op)})
             continue
         own = digest(op)
         for slot, names in op.desc.inputs.items():
