@@ -100,3 +100,18 @@ def test_recompute_is_its_optimizer():
 def test_lookahead_falls_back_every_k_steps():
     optimizer.LookaheadOptimizer(optimizer.SGD(1.0), alpha=0.25, k=2).minimize(loss())
     assert [weights()[0] for _ in train(5)] == [0, -1, -0.5, -1.5, -1, -2]
+
+
+def test_replicas_take_one_step_of_lookahead_and_of_the_averages_together():
+    total = loss() + layers.reduce_sum(fluid.data("x", [None, 1], "float32"))
+    optimizer.LookaheadOptimizer(optimizer.SGD(1.0), alpha=0.5, k=2).minimize(total)
+    mean, moving = optimizer.ModelAverage(1.0), optimizer.ExponentialMovingAverage(0.5)
+    moving.update()
+    main, feed = fluid.default_main_program(), {"x": np.zeros((3, 1), "float32")}
+    replicas = fluid.CompiledProgram(main).with_data_parallel(total.name, places=fluid.cpu_places(3))
+    (executor,) = train(0)
+    for program in (replicas, replicas, main.clone(for_test=True), replicas):
+        executor.run(program, feed, [total])
+    for average, expected in [(mean, -(1 + 1 + 2) / 3), (moving, -(1 + 1 * 2 + 2 * 4) / 7)]:
+        with average.apply(executor):
+            assert weights()[0] == pytest.approx(expected)
