@@ -207,6 +207,15 @@ void conform_attributes(Attributes& attributes, const Schema& schema) {
         given == attributes.end() ? entry.fallback : convert(given->second, entry.attribute_type);
     require(value.has_value(), "the attribute '{}' must be given, as {}", entry.name,
             kTypeNames[static_cast<size_t>(entry.attribute_type)]);
+    // Fluid stores 32 bits of these. So shape rules may add and multiply two of them without a check. A seed is no
+    // size.
+    const auto require_narrow = [&](int64_t number) {
+      require(number >= INT32_MIN && number <= INT32_MAX, "the attribute '{}' holds 32 bits, so it cannot be {}",
+              entry.name, number);
+    };
+    if (entry.attribute_type == AttributeType::kInt && !entry.name.ends_with("seed"))
+      require_narrow(std::get<int64_t>(*value));
+    if (entry.attribute_type == AttributeType::kInts) std::ranges::for_each(std::get<Ints>(*value), require_narrow);
     attributes[entry.name] = *value;
   }
 }

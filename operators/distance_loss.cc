@@ -1,5 +1,6 @@
 // The losses of a prediction's distance from a target, and soft targets.
 #include "framework/op.h"
+#include "operators/host_access.h"
 #include "operators/scalar_math.h"
 #include "operators/shape_rules.h"
 #include "operators/term.h"
@@ -173,6 +174,45 @@ struct TeacherStudentLossBackward {
   }
 };
 OARLOCK_REGISTER_OP(TeacherStudentLossBackward, float, double);
+
+// Half the squared distance of each row from its class's centre. With `need_update`, the centres move towards their
+// rows.
+struct CenterLoss {
+  static constexpr auto schema =
+      "center_loss(X: T, Label: int64, Centers: T, CenterUpdateRate: T, cluster_num: int, need_update: bool) -> "
+      "SampleCenterDiff, Loss, CentersOut=Centers";
+  static std::array<Meta, 2> infer(const Meta& x, const Meta& label, const Meta& centres, const Meta& rate,
+                                   int64_t classes) {
+    require(x.rank() == 2 && compatible(label.count(), x.dim(0)), "X must be a matrix, with one label for each row");
+    require(compatible(centres.shape, Shape{classes, x.dim(1)}), "Centers must hold {} rows like those of X", classes);
+    require(compatible(rate.count(), 1), "CenterUpdateRate must be one number");
+    return {x.without_lod(), x.with_shape({x.dim(0), 1})};
+  }
+  static void grad(Gradient& g) {
+    Term of_x = value_of(g, "SampleCenterDiff") * gradient_at(g, "Loss");
+    if (g.reaches("SampleCenterDiff")) of_x = of_x + gradient_at(g, "SampleCenterDiff");
+    g.set("X", of_x);
+  }
+  template <class Device, class T>
+  static void run(Device& device, Context& context, In<T> x, In<int64_t> label, In<T> centres, In<T> rate,
+                  int64_t /*classes*/, bool moves, Out<T> errors, Out<T> out, Update<T> moved) {
+    require_indices(device, label.span(), centres.rows(), "label");
+    device.map_2d(x.rows(), x.columns(),
+                  [=] HOST_DEVICE(int64_t i, int64_t j) { errors(i, j) = x(i, j) - centres(label[i], j); });
+    device.sum_rows(out.data(), x.rows(), x.columns(),
+                    [=] HOST_DEVICE(int64_t i, int64_t j) { return errors(i, j) * errors(i, j) / 2; });
+    if (!moves || x.size() == 0) return;
+    T* counts = workspace<T>(context.scratch[0], centres.rows());
+    T* steps = workspace<T>(context.scratch[1], x.size());
+    device.fill(counts, centres.rows(), T{1});
+    device.fill(steps, x.rows(), T{1});
+    device.scatter_add_rows(counts, centres.rows(), 1, label.span(), steps);
+    device.map(x.size(),
+               [=] HOST_DEVICE(int64_t i) { steps[i] = rate[0] * errors[i] / counts[label[i / x.columns()]]; });
+    device.scatter_add_rows(moved.all(), centres.rows(), x.columns(), label.span(), steps);
+  }
+};
+OARLOCK_REGISTER_OP(CenterLoss, float, double);
 
 // Mixes each row with a prior, which is uniform unless given.
 struct LabelSmooth {

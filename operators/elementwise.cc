@@ -21,7 +21,8 @@ class PairGradient {
   std::string negated(const std::string& a) { return g_.op("scale", {a}, {{"scale", -1.0}}); }
   // Takes the gradient of an operand as stretched to the result.
   void set(std::string_view slot, const std::string& stretched) {
-    g_.set(slot, pair("broadcast_backward", stretched, g_.value(slot)));
+    // Fluid's own programs may name no X for the gradient of a sum. It then has the result's shape.
+    g_.set(slot, g_.has(slot) ? pair("broadcast_backward", stretched, g_.value(slot)) : stretched);
   }
   // The gradient goes to X where `first` exceeds `second`, and elsewhere to Y.
   void choose(std::string_view first, std::string_view second) {

@@ -10,15 +10,29 @@ namespace {
 
 // The largest values of each row, falling; of equal ones the earlier comes first.
 struct TopK {
-  static constexpr auto schema = "top_k(X: T, k: int = 1) -> Out, Indices";
-  static std::array<Meta, 2> infer(const Meta& x, int64_t k) {
+  static constexpr auto schema = "top_k(X: T, k: int = 1, K: int32?) -> Out, Indices";
+  static std::array<Meta, 2> infer(const Meta& x, int64_t k, const Meta* computed) {
+    if (computed == nullptr) return results(x, k);
+    require(compatible(computed->count(), 1), "K must be one number");
+    const Meta out = x.with_shape(with_size(x.shape, -1, kUnknown));
+    return {out, out.with_dtype(DType::kInt64)};
+  }
+  static std::array<Meta, 2> results(const Meta& x, int64_t k) {
     require(k >= 1 && (x.dim(-1) == kUnknown || k <= x.dim(-1)), "k must be from 1 to {}, but is {}", x.dim(-1), k);
     const Meta out = x.with_shape(with_size(x.shape, -1, k));
     return {out, out.with_dtype(DType::kInt64)};
   }
   static void grad(Gradient& g) { g.set("X", g.op("top_k_backward", {g.of("Out"), g.value("X"), g.value("Indices")})); }
   template <class Device, class T>
-  static void run(Device& device, In<T> x, int64_t k, Out<T> out, Out<int64_t> indices) {
+  static void run(Device& device, In<T> x, int64_t given, In<int32_t> computed, Variable& largest, Variable& where) {
+    const int64_t k = computed ? to_host(device, computed.data()) : given;
+    if (computed) {
+      const std::array<Meta, 2> sized = results(x.meta(), k);
+      largest.dense().reset(sized[0]);
+      where.dense().reset(sized[1]);
+    }
+    const Out<T> out(largest.tensor());
+    const Out<int64_t> indices(where.tensor());
     const int64_t n = x.dim(-1);
     device.map(
         out.size() / k,
@@ -40,12 +54,12 @@ struct TopK {
         n);
   }
 };
-OARLOCK_REGISTER_OP(TopK, float, double);
+OARLOCK_REGISTER_OP(TopK, float, double, int32_t, int64_t);
 
 struct TopKBackward {
   static constexpr auto schema = "top_k_backward(Grad: T, X: T, Indices: int64) -> Out";
   static Meta infer(const Meta& grad, const Meta& x, const Meta& indices) {
-    require_gradient(grad, TopK::infer(x, indices.dim(-1))[0].shape);
+    require_gradient(grad, with_size(x.shape, -1, indices.dim(-1)));
     require_gradient(grad, indices.shape);
     return x;
   }

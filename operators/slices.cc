@@ -229,7 +229,7 @@ struct Pad {
       if (paddings[k] <= 0 && paddings[k + 1] <= 0) continue;
       axes.push_back(static_cast<int64_t>(k / 2));
       starts.push_back(paddings[k]);
-      ends.push_back(paddings[k + 1] > 0 ? -paddings[k + 1] : INT64_MAX);
+      ends.push_back(paddings[k + 1] > 0 ? -paddings[k + 1] : INT32_MAX);
     }
     g.set("X", g.op("slice", {g.of("Out")}, {{"axes", axes}, {"starts", starts}, {"ends", ends}}));
   }

@@ -7,3 +7,8 @@ target_link_libraries(oarlock_tests PRIVATE GTest::gmock GTest::gtest_main)
 # Optimising GoogleTest's macros takes longer than running them.
 target_compile_options(oarlock_tests PRIVATE -O0)
 add_test(NAME oarlock_tests COMMAND oarlock_tests)
+
+# For `scripts/test sweep`, which builds no more than this.
+add_executable(call_runner EXCLUDE_FROM_ALL operators/variations/call_runner.cc)
+oarlock_configure(call_runner)
+target_link_libraries(call_runner PRIVATE oarlock_framework oarlock_operators nlohmann_json::nlohmann_json)

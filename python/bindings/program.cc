@@ -125,8 +125,11 @@ nb::list describe_schema(std::string_view type) {
     described["name"] = entry.name;
     described["list"] = entry.list;
     described["optional"] = entry.optional;
-    described["of_ints"] =
-        entry.attribute_type == AttributeType::kInts || entry.attribute_type == AttributeType::kLongs;
+    constexpr std::array kTypes = {"bool", "int", "long", "float", "string", "ints", "longs", "floats", "strings"};
+    described["type"] = entry.role == SchemaEntry::Role::kAttribute ? kTypes[static_cast<size_t>(entry.attribute_type)]
+                        : entry.dtype                               ? to_string(*entry.dtype)
+                        : entry.generic                             ? "T"
+                                                                    : "any";
     described["updates"] = entry.updates;
     described["default"] = entry.fallback ? to_python(*entry.fallback) : nb::none();
     entries.append(described);

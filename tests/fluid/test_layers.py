@@ -37,6 +37,10 @@ X = np.arange(1, 13, dtype="float32").reshape(3, 4) / 4
         lambda x: (x * 4).astype("int64") % 5 * 2**40 + 1,
         lambda x: x[:, 1],
         lambda x: x[-1],
+        lambda x: x[::2, ::-1],
+        lambda x: x[..., 3:0:-2],
+        lambda x: x[:, 2:-1:-1],
+        lambda x: (x * 4 - 6).astype("int64") // 4,
         lambda x: x[1:, -3:-1],
     ],
 )
@@ -98,6 +102,76 @@ def test_step_counter_starts_at_begin():
     assert fluid.Executor(fluid.CPUPlace()).run(fetch_list=[counter])[0] == [8]
 
 
+@pytest.mark.parametrize("at", [1, -1])
+def test_variables_as_indices_and_sizes(at):
+    x, place = fluid.data("x", [None, 4]), fluid.data("place", [1], "int32")
+    rows = layers.shape(x)[0]
+    pairs = [
+        (x[place], X[at]),
+        (x[:place, 1:3], X[:at, 1:3]),
+        (layers.reshape(x, [2, rows, -1]), X.reshape(2, 3, 2)),
+        (layers.reshape(x, [-1, 4], actual_shape=layers.shape(x)), X),
+        (layers.topk(x, rows)[0], X[:, :0:-1]),
+        (layers.fill_constant([rows, 2], "float32", x[0, 0]), np.full((3, 2), X[0, 0])),
+        (layers.uniform_random(layers.shape(x), min=2, max=2), np.full((3, 4), 2)),
+        (layers.scale(x, x[0, 1], 1.0), X * X[0, 1] + 1),
+        (layers.pow(x, rows), X**3),
+        (layers.arange(0, rows), [0, 1, 2]),
+    ]
+    assert pairs[1][0].shape == (-1, 2)
+    for actual, (_, expected) in zip(run([each for each, _ in pairs], x=X, place=np.array([at], "int32")), pairs):
+        assert np.array(actual).shape == np.shape(expected)
+        np.testing.assert_allclose(np.array(actual), expected, rtol=1e-6)
+
+
+def test_layers_that_are_made_of_other_ops():
+    x = fluid.data("x", [None, 4])
+    labels = np.array([0, 1, 0], "float32")
+    same = (labels[:, None] == labels) / (labels[:, None] == labels).sum(1, keepdims=True)
+    choices = X @ X.T - np.log(np.exp(X @ X.T).sum(1, keepdims=True))
+    pairs = [
+        (layers.logsumexp(x * 100, 1), np.logaddexp.reduce(X * 100, 1)),
+        (layers.dot(x, x), (X * X).sum(1, keepdims=True)),
+        (layers.bmm(layers.unsqueeze(x, 1), layers.unsqueeze(x, 2)), (X * X).sum(1).reshape(3, 1, 1)),
+        (layers.clamp(x, max=1.0), np.minimum(X, 1)),
+        (layers.eye(2, 3, [4]), np.tile(np.eye(2, 3), (4, 1, 1))),
+        (layers.rank(x), [2]),
+        (layers.crop(x, x[1:, 2:], [0, 1]), X[:2, 1:3]),
+        (layers.scatter_nd(layers.assign(np.array([[1], [1], [0]])), x, [2, 4]), [X[2], X[0] + X[1]]),
+        (layers.npair_loss(x, x, layers.assign(labels), 0.5), [(X * X).sum() / 12 - (same * choices).sum() / 3]),
+        (fluid.contrib.layers.partial_concat([x, -x], -3, 2), np.hstack([X[:, 1:3], -X[:, 1:3]])),
+        (fluid.contrib.layers.partial_sum([x, x], 1), 2 * X[:, 1:]),
+    ]
+    for actual, (_, expected) in zip(run([each for each, _ in pairs], x=X), pairs):
+        assert np.array(actual).shape == np.shape(expected)
+        np.testing.assert_allclose(np.array(actual), expected, rtol=1e-5)
+
+
+def test_ctr_metric_bundle_adds_up_over_runs():
+    x = fluid.data("x", [None, 4])
+    totals = fluid.contrib.layers.ctr_metric_bundle(x[:, :1], x[:, 2:3])
+    assert [total.name for total in totals] == [f"_generated_var_{number}" for number in (1, 0, 2, 3, 4, 5)]
+    run(totals, x=X)
+    twice = np.concatenate(fluid.Executor(fluid.CPUPlace()).run(feed={"x": X}, fetch_list=totals))
+    once = [0.75, 1.5, X[:, 0].sum(), (1 / (1 + np.exp(-X[:, 0]))).sum(), X[:, 2].sum(), 3]
+    np.testing.assert_allclose(twice, 2 * np.array(once), rtol=1e-6)
+
+
+def test_a_tree_gives_children_and_samples_by_layer():
+    def given(rows):
+        return fluid.initializer.NumpyArrayInitializer(np.array(rows, "int32"))
+
+    item = fluid.data("item", [None, 1], "int32")
+    tree = given([[0, 0, 0, 0, 0], [0, 0, 0, 2, 0], [7, 1, 1, 0, 0]])
+    children, is_leaf = fluid.contrib.layers.tdm_child(item, 3, 2, tree)
+    paths, nodes = given([[1, 3], [2, 6]]), given(np.arange(1, 7)[:, None])
+    (first, second), (_, labels), _ = fluid.contrib.layers.tdm_sampler(item, [1, 3], [2, 4], 2, paths, nodes)
+    results = map(np.array, run([children, is_leaf, first, second, labels], item=np.array([[1]], "int32")))
+    children, is_leaf, first, second, labels = (each.ravel().tolist() for each in results)
+    assert (children, is_leaf, first, labels) == ([2, 0], [1, 0], [2, 1], [1, 0, 0, 0])
+    assert (second[0], sorted(second[1:])) == (6, [3, 4, 5])
+
+
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
@@ -112,6 +186,7 @@ def test_step_counter_starts_at_begin():
         (lambda x: layers.embedding(x.astype("int64"), [5, 2], padding_idx=5), ValueError, "padding_idx"),
         (lambda x: layers.elementwise_add(x, x[:, :1], axis=1), ValueError, "ranks are equal"),
         (lambda x: x.astype("int64") * 0.5, TypeError, "holds integers"),
+        (lambda x: layers.huber_loss(x, x), TypeError, r"huber_loss\(input, label, delta\): missing"),
         (lambda x: x[:, 4], IndexError, "no index 4"),
         (lambda x: x[0.5], TypeError, "indexed by integers"),
         (lambda x: list(x), TypeError, "cannot be iterated"),

@@ -32,6 +32,24 @@ results = [
     L.fill_constant([2], "float32", 1.5), L.fill_constant_batch_size_like(x, [-1, 2], "float32", 2.0),
     L.cross_entropy(p, label), L.cross_entropy(p, p, soft_label=True), L.softmax_with_cross_entropy(x, label),
     L.log_loss(p[:, :1], p[:, 1:2]), L.sigmoid_cross_entropy_with_logits(p, p), L.square_error_cost(p, -p),
+    *[getattr(L, name)(x * 3) for name in '''elu selu gelu erf mish swish stanh brelu soft_relu softplus logsigmoid
+      hard_sigmoid hard_swish hard_shrink softshrink thresholded_relu tanh_shrink atan cumsum argmax argmin shape size
+      isfinite is_empty reduce_prod log_softmax round tril triu label_smooth'''.split()],
+    L.acos(p), L.asin(p), L.rsqrt(p), L.reciprocal(p), L.log1p(p), *L.argsort(x, descending=True),
+    L.cos_sim(x, x * x), L.l2_normalize(x, 1), L.layer_norm(cube, act="tanh"), L.data_norm(x), L.prelu(cube, "element"),
+    L.bilinear_tensor_product(x, p, 2, param_attr=weights(2, 4, 3)), L.continuous_value_model(p, p[:, :2], False),
+    L.gather(x, label), L.gather_nd(x, label), L.scatter_nd_add(x, label, x), L.scatter(x, label[:, 0], -x),
+    L.index_sample(x, label), L.index_select(x, label[:, 0], 1), L.multiplex([x, -x, x * x], L.cast(label, "int32")),
+    L.one_hot(label, 3), fluid.one_hot(label, 3), L.shard_index(label, 3, 2, 1), L.where(x > 0), *L.unique(label[:, 0]),
+    L.expand(x, [2, 1]), L.pad(x, [0, 0, 1, 2], 0.5), L.reverse(x, 1), L.flip(x, [1]), *L.unstack(cube, 1),
+    L.strided_slice(x, [1], [3], [0], [-2]), L.crop_tensor(x, [2, 2], [1, 1]), L.add_position_encoding(cube, 0.5, 2.0),
+    L.range(1, 8, 3, "int64"), L.linspace(0, 1, 5, "float32"), L.eye(2, 3), L.diag(x[0]),
+    L.reshape(x, [2, L.shape(x)[0], -1]), L.fill_constant([L.shape(x)[0], 2], "float32", 1.5),
+    L.expand(x, [1, L.shape(x)[0]]), L.slice(x, [0, 1], [0, L.shape(x)[0]], [2, 4]),
+    L.bpr_loss(x, label), L.huber_loss(x, x * x, 0.5), L.smooth_l1(x, x * x, sigma=2.0), L.kldiv_loss(p, p),
+    L.rank_loss(p[:, :1], x[:, :1], x[:, 1:2]), L.margin_rank_loss(p[:, :1], x[:, :1], x[:, 1:2]),
+    L.dice_loss(p, label), L.reduce_any(x > 0, 1),
+    L.teacher_student_sigmoid_loss(x[:, :1], p[:, :1]), L.center_loss(x, label, 3, 0.5, weights(3, 4), False),
 ]
 feed = {
     "x": random.uniform(-1, 1, (3, 4)).astype("float32"),

@@ -71,3 +71,34 @@ def test_dropout(implementation, kept):
     assert np.array_equal(gradient, first)
     assert not np.array_equal(first, second)
     assert np.array_equal(two_steps()[1][0], second)
+
+
+def test_batch_sized_draws():
+    x = fluid.data("x", [None, 1])
+    uniform = layers.uniform_random_batch_size_like(x, [-1, 200], min=1, max=4)
+    normal = layers.gaussian_random_batch_size_like(x, [-1, 200], mean=1, std=2, seed=3)
+    executor, feed = fluid.Executor(fluid.CPUPlace()), {"x": np.zeros((300, 1), "float32")}
+    first, second = (executor.run(feed=feed, fetch_list=[uniform, normal]) for _ in range(2))
+    assert [first[0].mean(), first[0].std(), first[1].mean(), first[1].std()] == pytest.approx(
+        [2.5, 0.866, 1, 2], abs=0.04
+    )
+    assert [np.array_equal(*both) for both in zip(first, second)] == [False, True]
+
+
+def test_sampling_id_follows_the_probabilities():
+    drawn = layers.sampling_id(layers.assign(np.tile(np.array([0.2, 0, 0.5, 0.3], "float32"), (10000, 1))))
+    (classes,) = fluid.Executor(fluid.CPUPlace()).run(fetch_list=[drawn])
+    assert np.bincount(classes) / 10000 == pytest.approx([0.2, 0, 0.5, 0.3], abs=0.02)
+    assert 1 not in classes
+
+
+def test_shuffle_batch_gives_every_order_and_follows_its_seed():
+    rows = layers.assign(np.arange(3, dtype="float32")[:, None])
+    shuffled = [fluid.contrib.layers.shuffle_batch(rows, seed) for seed in (None, 5, 5)]
+    executor = fluid.Executor(fluid.CPUPlace())
+    runs = np.array([executor.run(fetch_list=shuffled) for _ in range(1200)])[..., 0]
+    orders, counts = np.unique(runs[:, 0], axis=0, return_counts=True)
+    assert (np.sort(orders) == [0, 1, 2]).all()
+    assert counts == pytest.approx([200] * 6, abs=60)
+    np.testing.assert_array_equal(runs[:, 1], runs[:, 2])
+    assert len(np.unique(runs[:, 1], axis=0)) == 6

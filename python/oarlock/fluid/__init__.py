@@ -29,7 +29,8 @@ from oarlock.fluid import (
     transpiler,
     unique_name,
 )
-from oarlock.fluid.backward import gradients
+from oarlock.fluid._hints import device_guard, memory_optimize, release_memory
+from oarlock.fluid.backward import append_backward, gradients
 from oarlock.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy, ParallelExecutor
 from oarlock.fluid.core import CPUPlace, CUDAPlace, LoDTensor, Scope, Tensor, is_compiled_with_cuda
 from oarlock.fluid.data_feeder import DataFeeder

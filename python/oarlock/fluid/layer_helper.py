@@ -155,6 +155,7 @@ class LayerHelper:
         return self._apply(activation, {"X": input_var})
 
     def _int32(self, number: int) -> Variable:
+        unique_name.generate("fill_constant")  # Fluid calls that layer here, and so the names of later ones move on.
         constant = self._apply("fill_constant", {}, {"shape": [1], **constant_attributes(number, "int32")})
         constant.stop_gradient = True
         return constant

@@ -29,6 +29,30 @@ def unique_with_counts(X, dtype):
     return np.array(distinct, X.dtype), places, np.bincount(places)
 
 
+def filter_by_instag(Ins, Ins_tag, Filter_tag, is_lod, lengths, out_val_if_empty=0):
+    samples = Ins.pieces() if is_lod else np.asarray(Ins)[:, None]
+    kept = [sample for sample, tags in zip(samples, Ins_tag.pieces(), strict=True) if np.isin(tags, Filter_tag).any()]
+    rows = kept or [np.full_like(np.asarray(Ins)[:1], out_val_if_empty)]
+    return Sequences(np.concatenate(rows), list(map(len, rows))), np.full((len(rows), 1), bool(kept), Ins.dtype)
+
+
+def tdm_child(X, TreeInfo, child_nums):
+    children = TreeInfo[X][..., 3 : 3 + child_nums] * (X != 0)[..., None]
+    return children, (TreeInfo[children][..., 0] != 0).astype(int)
+
+
+def tdm_sampler(X, Travel, Layer, neg_samples_num_list, layer_offset_lod):
+    """With one negative out of two nodes, nothing is left to chance."""
+    ancestors = Travel[X.ravel()]
+    exists = np.repeat(ancestors != 0, 2, 1).astype(int)
+    nodes = np.stack([ancestors, Layer.reshape(-1, 2).sum(1) - ancestors], -1).reshape(exists.shape)
+    return nodes * exists, exists * np.tile([1, 0], Travel.shape[1]), exists
+
+
+TAGS = Sequences(ints([[1], [2], [3], [3]]), [1, 2, 1])
+TREE = ints([[0, 0, 0, 0, 0], [0, 0, 0, 2, 3], [0, 1, 1, 4, 0], [7, 1, 1, 0, 0], [9, 2, 2, 0, 0]], "int32")
+PATHS = {"Travel": ints([[1, 3], [2, 0], [1, 4]]), "neg_samples_num_list": [1, 1], "layer_offset_lod": [0, 2, 4]}
+
 OPS = [
     Op(
         "one_hot",
@@ -82,5 +106,37 @@ OPS = [
         [case(X=np.eye(3)[[2, 0, 1, 0]])],
         {"one column": case(X=(2, 0))},
         gradients=(),
+    ),
+    Op(
+        "filter_by_instag",
+        filter_by_instag,
+        [
+            case(Ins=Sequences((5, 2), [2, 1, 2]), Ins_tag=TAGS, Filter_tag=ints([3, 8]), is_lod=True),
+            case(Ins=(3, 2), Ins_tag=TAGS, Filter_tag=ints([1, 2]), is_lod=False),
+            case(Ins=(3, 2), Ins_tag=TAGS, Filter_tag=ints([8]), is_lod=False, out_val_if_empty=2),
+        ],
+        {"one sequence of tags": case(Ins=(2, 2), Ins_tag=TAGS, Filter_tag=ints([1]), is_lod=False)},
+        outputs=("Out", "LossWeight"),
+        working_outputs=("IndexMap",),
+    ),
+    Op(
+        "tdm_child",
+        tdm_child,
+        [case(X=ints([[0], [1], [2], [3]]), TreeInfo=TREE, child_nums=2)],
+        {
+            "node 5 is outside": case(X=ints([[5]]), TreeInfo=TREE, child_nums=2),
+            "room for 3": case(X=ints([[1]]), TreeInfo=TREE, child_nums=3),
+        },
+        outputs=("Child", "LeafMask"),
+    ),
+    Op(
+        "tdm_sampler",
+        tdm_sampler,
+        [case(X=ints([[2], [1], [0]]), Layer=ints([[1], [2], [3], [4]]), **PATHS)],
+        {
+            "item 3 is outside": case(X=ints([[3]]), Layer=ints([[1], [2], [3], [4]]), **PATHS),
+            "too few distinct": case(X=ints([[0]]), Layer=ints([[1]] * 4), **PATHS),
+        },
+        outputs=("Out", "Labels", "Mask"),
     ),
 ]

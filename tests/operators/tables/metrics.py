@@ -3,8 +3,8 @@ import numpy as np
 from operators.rows import Op, case, ints, positive
 
 
-def top_k(X, k):
-    places = np.argsort(-X, axis=-1, kind="stable")[..., :k]
+def top_k(X, k=1, K=None):
+    places = np.argsort(-X, axis=-1, kind="stable")[..., : k if K is None else K.item()]
     return np.take_along_axis(X, places, -1), places
 
 
@@ -34,7 +34,13 @@ OPS = [
     Op(
         "top_k",
         top_k,
-        [case(X=(3, 9), k=1), case(X=(2, 3, 9), k=4), case(X=(2, 5), k=5), case(X=(0, 5), k=2)],
+        [
+            case(X=(3, 9), k=1),
+            case(X=(2, 3, 9), k=4),
+            case(X=(2, 5), k=5),
+            case(X=(0, 5), k=2),
+            case(X=(2, 5), K=ints([3], "int32")),
+        ],
         {"from 1 to 5": case(X=(2, 5), k=6)},
         outputs=("Out", "Indices"),
     ),

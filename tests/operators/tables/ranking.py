@@ -43,6 +43,14 @@ def teacher_student(X, Label):
     return softplus(X) - X * click + np.where(Label < 0, 0, softplus(X) - X * (Label - click))
 
 
+def center_loss(X, Label, Centers, CenterUpdateRate, cluster_num, need_update):
+    errors, chosen = X - Centers[Label.ravel()], Label.ravel() == np.arange(cluster_num)[:, None]
+    step = CenterUpdateRate * (chosen @ errors) / (1 + chosen.sum(1, keepdims=True))
+    return errors, (errors**2).sum(1, keepdims=True) / 2, Centers + need_update * step
+
+
+CENTRES = {"X": (4, 2), "Label": ints([[1], [2], [1], [1]]), "Centers": (3, 2), "CenterUpdateRate": positive(1)}
+
 OPS = [
     Op(
         "rank_loss",
@@ -108,5 +116,14 @@ OPS = [
         [case(X=(3, 4), epsilon=0.25), case(X=(3, 4), PriorDist=(1, 4), epsilon=0.5)],
         {"for each class": case(X=(3, 4), PriorDist=(1, 3))},
         gradients=("X",),
+    ),
+    Op(
+        "center_loss",
+        center_loss,
+        [case(**CENTRES, cluster_num=3, need_update=moves) for moves in (True, False)],
+        {"must hold 2 rows": case(**CENTRES, cluster_num=2, need_update=True)},
+        outputs=("SampleCenterDiff", "Loss", "Centers"),
+        gradients=("X",),
+        constant_outputs=("Centers",),
     ),
 ]

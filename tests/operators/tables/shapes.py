@@ -154,6 +154,7 @@ OPS = [
             case(Input=(4, 5), axes=[1], starts=[1], ends=[-1], EndsTensor=ints([-1], "int32"), infer_flags=[-1]),
         ],
         {
+            "holds 32 bits": case(Input=(4,), axes=[0], starts=[0], ends=[2**31]),
             "one start and one end": case(Input=(4,), axes=[0], starts=[], ends=[1]),
             "out of range": case(Input=(4,), axes=[0], starts=[4], ends=[5], decrease_axis=[0]),
         },

@@ -14,6 +14,7 @@ from oarlock.fluid.contrib._text import (
     sequence_topk_avg_pooling,
     var_conv_2d,
 )
+from oarlock.fluid.contrib._trees import tdm_child, tdm_sampler
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.initializer import Constant, Uniform
 from oarlock.fluid.layer_helper import LayerHelper
@@ -23,6 +24,8 @@ __all__ = [
     "BasicLSTMUnit",
     "basic_gru",
     "basic_lstm",
+    "tdm_child",
+    "tdm_sampler",
     "ctr_metric_bundle",
     "partial_concat",
     "partial_sum",

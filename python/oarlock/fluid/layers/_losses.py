@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.fluid.framework import Variable
+from oarlock.fluid.initializer import Constant
 from oarlock.fluid.layer_helper import LayerHelper
 from oarlock.fluid.layers._math import matmul, reduce_mean, reduce_sum
 from oarlock.fluid.layers._plain import plain
 from oarlock.fluid.layers._shapes import reshape
 
 __all__ = [
+    "center_loss",
     "cross_entropy",
     "dice_loss",
     "label_smooth",
@@ -76,6 +78,29 @@ def teacher_student_sigmoid_loss(
     helper = LayerHelper("teacher_student_sigmoid_loss")
     attrs = {"soft_max_up_bound": soft_max_up_bound, "soft_max_lower_bound": soft_max_lower_bound}
     return helper._apply(helper.layer_type, {"X": input, "Label": label}, attrs, Y=helper.create_variable())
+
+
+def center_loss(
+    input: Variable,
+    label: Variable,
+    num_classes: int,
+    alpha: float | Variable,
+    param_attr: Any,
+    update_center: bool = True,
+) -> Variable:
+    """Half the squared distance from the class's centre, which each run moves at the rate `alpha`."""
+    helper = LayerHelper("center_loss")
+    centres = helper.create_parameter(param_attr, [num_classes, input.shape[-1]], input.dtype)
+    centres.stop_gradient = True
+    rate = alpha
+    if not isinstance(rate, Variable):
+        rate = helper.create_global_variable(
+            True, name="centerloss_alpha", shape=[1], dtype=input.dtype, stop_gradient=True
+        )
+        helper.set_variable_initializer(rate, Constant(alpha))
+    inputs = {"X": input, "Label": label, "Centers": centres, "CenterUpdateRate": rate}
+    attrs = {"cluster_num": num_classes, "need_update": update_center}
+    return helper._apply_all("center_loss", inputs, attrs, SampleCenterDiff=None, Loss=None)[1]
 
 
 def dice_loss(input: Variable, label: Variable, epsilon: float = 1e-5, name: str | None = None) -> Variable:

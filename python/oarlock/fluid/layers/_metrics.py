@@ -9,11 +9,10 @@ from oarlock.fluid.layer_helper import LayerHelper
 __all__ = ["accuracy", "auc", "topk"]
 
 
-def topk(input: Variable, k: int, name: str | None = None) -> tuple[Variable, Variable]:
+def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[Variable, Variable]:
     """The largest values along the last axis, and their places. As in Fluid, the values are marked stop_gradient."""
-    values, indices = LayerHelper("top_k", name=name)._apply_all(
-        "top_k", {"X": input}, {"k": k}, Out=None, Indices=None
-    )
+    inputs, attrs = ({"X": input, "K": k}, {}) if isinstance(k, Variable) else ({"X": input}, {"k": k})
+    values, indices = LayerHelper("top_k", name=name)._apply_all("top_k", inputs, attrs, Out=None, Indices=None)
     values.stop_gradient = indices.stop_gradient = True
     return values, indices
 

@@ -57,7 +57,7 @@ def _match(declared: list[str], entries: list[_Entry]) -> tuple[inspect.Signatur
 def _converted(entry: _Entry, value: Any) -> Any:
     if entry["name"] == "dtype":
         return int(convert_np_dtype_to_dtype_(value))
-    if entry["list"] or entry["of_ints"]:
+    if entry["list"] or entry["type"] in ("ints", "longs"):
         return list(value) if isinstance(value, Sequence | np.ndarray) else [value]
     return value
 

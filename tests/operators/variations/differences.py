@@ -1,0 +1,5 @@
+NEVER_RUN = {}
+
+
+def is_listed(call, what, how):
+    return False
