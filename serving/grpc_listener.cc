@@ -41,7 +41,8 @@ class InferenceListener final : public Listener, public wire::GRPCInferenceServi
     start_grpc();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
-    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostConnections));
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(2 * options_.most_bytes_held()).SetMaxThreads(kMostConnections));
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostIdleThreads);
     builder.SetMaxReceiveMessageSize(static_cast<int>(options_.most_request_bytes));
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

@@ -24,7 +24,8 @@ struct ModelSource {
   std::string checkpoints;  // A root whose newest checkpoint takes the place of the export's weights, or empty.
 
   Offer look() const;
-  Names checkpoint_folders() const;  // Newest first.
+  // That, and then the older checkpoints, or else the older exports: what a server may start from.
+  std::vector<Offer> look_back() const;
 };
 
 }  // namespace oarlock::serving

@@ -123,6 +123,21 @@ void allow_more_files() {
   }
 }
 
+// A large model takes minutes, and a signal must not wait for it.
+Updater load(const std::string& folder, int workers, const StopSignals& signals) {
+  const size_t memory = MemoryLimit(0, ClusterSettings::from_environment().memory_limit).bytes();
+  std::future<Updater> loading = std::async(std::launch::async, [&] {
+    return Updater({{folder, FLAGS_model_file, FLAGS_params_file}, FLAGS_checkpoints},
+                   {.threads = FLAGS_threads, .working_bytes = memory / workers}, memory);
+  });
+  while (loading.wait_for(Seconds(0.05)) != std::future_status::ready) {
+    if (!signals.came_within(Seconds(0))) continue;
+    log_line("stopped before the model was loaded");
+    std::_Exit(0);
+  }
+  return loading.get();
+}
+
 // It does not wait for an update that is being loaded, or for a run that has outlasted the drain.
 [[noreturn]] void drain_and_exit(std::span<const std::unique_ptr<Listener>> listeners, const StopSignals& signals) {
   const Clock::time_point start = Clock::now();
@@ -153,9 +168,7 @@ void serve(const Names& words) {
   allow_more_files();
 
   const StopSignals signals;
-  const size_t memory = MemoryLimit(0, ClusterSettings::from_environment().memory_limit).bytes();
-  Updater updater({{words.front(), FLAGS_model_file, FLAGS_params_file}, FLAGS_checkpoints},
-                  {.threads = FLAGS_threads, .working_bytes = memory / batching.workers}, memory);
+  Updater updater = load(words.front(), batching.workers, signals);
   ModelService service(model_name(words.front()), updater.version(), batching);
   std::vector<std::unique_ptr<Listener>> listeners;
   listeners.push_back(listen_http(service, http));

@@ -34,6 +34,22 @@ bool has_nan(const Variable& weight) {
   return tensor.dtype() == DType::kFloat32 && has_nan({tensor.data<float>(), static_cast<size_t>(tensor.count())});
 }
 
+bool runs_on_zeros(const Model& model) {
+  try {
+    run_on_zeros(model);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+bool is_alike(const Port& a, const Port& b) {
+  return a.text == b.text && a.meta.dtype == b.meta.dtype && a.meta.lod_level == b.meta.lod_level &&
+         a.meta.rank() == b.meta.rank();
+}
+
+}  // namespace
+
 void run_on_zeros(const Model& model) {
   constexpr int64_t kSide = 32;  // Of an image: networks often halve it five times.
   constexpr int64_t kMostElements = int64_t{1} << 24;
@@ -52,22 +68,6 @@ void run_on_zeros(const Model& model) {
   }
   model.run(feeds);
 }
-
-bool runs_on_zeros(const Model& model) {
-  try {
-    run_on_zeros(model);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-bool is_alike(const Port& a, const Port& b) {
-  return a.text == b.text && a.meta.dtype == b.meta.dtype && a.meta.lod_level == b.meta.lod_level &&
-         a.meta.rank() == b.meta.rank();
-}
-
-}  // namespace
 
 void require_no_nan(const Scope& weights) {
   for (const std::string& name : weights.names())

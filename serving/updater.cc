@@ -19,10 +19,11 @@ bool is_table(const Transfer& weight) { return weight.source.record.entry.meta.k
 // An offer whose files are open and whose weights have been found.
 struct Updater::Candidate {
   explicit Candidate(const Offer& offer) : model(local_file_system(), offer.files) {
+    const auto file = local_file_system().open(join_path(offer.files.folder, kServingConfigName));
+    const std::string config = file ? read_all(*file) : "";
+    aliases = read_aliases(*model.program, config);
     // Moving a committed save's files into place changes the stamp, and not the model.
-    export_identity = offer.manifest.empty() ? offer.export_stamp : offer.files.folder + offer.manifest;
-    const auto config = local_file_system().open(join_path(offer.files.folder, kServingConfigName));
-    aliases = read_aliases(*model.program, config ? read_all(*config) : "");
+    export_identity = offer.manifest.empty() ? offer.export_stamp : offer.files.folder + offer.manifest + config;
     if (offer.checkpoint.empty()) {
       weights = model.find_weights();
       return;
@@ -51,19 +52,18 @@ struct Updater::Candidate {
 };
 
 Updater::Updater(ModelSource source, inference::ModelOptions options, size_t most_bytes)
-    : source_(std::move(source)), options_(std::move(options)), most_bytes_(most_bytes), tried_(source_.look()) {
-  Offer offer = tried_;
-  Names checkpoints = source_.checkpoint_folders();
-  if (checkpoints.empty()) checkpoints.emplace_back();
-  for (const std::string& checkpoint : checkpoints) {
+    : source_(std::move(source)), options_(std::move(options)), most_bytes_(most_bytes) {
+  const std::vector<Offer> offers = source_.look_back();
+  tried_ = offers.front();
+  for (const Offer& offer : offers) {
     try {
-      offer.checkpoint = checkpoint;
       Candidate candidate(offer);
-      served_ = load_whole(candidate);
+      served_ = load_whole(candidate, &offer != &offers.back());
       return;
     } catch (const Error& error) {
-      if (checkpoint == checkpoints.back()) throw;
-      log_line(fmt::format("passing over {}: {}", checkpoint, error.what()));
+      if (&offer == &offers.back()) throw;
+      log_line(fmt::format("passing over {}: {}", offer.checkpoint.empty() ? offer.files.folder : offer.checkpoint,
+                           error.what()));
     }
   }
 }
@@ -98,7 +98,7 @@ void Updater::update(ModelService& service, const Offer& offer) {
           source_.checkpoints);
   const bool delta =
       same_export && TableDelta::leads_from(served_.checkpoint_id, candidate.saved(), candidate.weights_that_are(true));
-  Served next = delta ? load_delta(service, candidate) : load_whole(candidate);
+  Served next = delta ? load_delta(service, candidate) : load_whole(candidate, true);
   if (!delta && offer.manifest.empty() && source_.look().export_stamp != offer.export_stamp)
     return;  // It was still being written.
   service.publish(next.version);
@@ -108,10 +108,10 @@ void Updater::update(ModelService& service, const Offer& offer) {
   malloc_trim(0);  // Or the old model's memory would stay with the process.
 }
 
-Updater::Served Updater::load_whole(Candidate& candidate) const {
+Updater::Served Updater::load_whole(Candidate& candidate, bool has_alternative) const {
   require_room(inference::bytes_needed(candidate.weights));
   std::unique_ptr<Scope> weights = inference::load_weights(candidate.saved(), candidate.weights);
-  if (served_.version) require_no_nan(*weights);
+  if (has_alternative) require_no_nan(*weights);
   return make_served(candidate, std::move(weights));
 }
 

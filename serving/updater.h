@@ -29,7 +29,7 @@ class Updater {
   struct Candidate;
 
   void update(ModelService& service, const Offer& offer);
-  Served load_whole(Candidate& candidate) const;
+  Served load_whole(Candidate& candidate, bool has_alternative) const;
   Served load_delta(ModelService& service, Candidate& candidate);
   Served make_served(Candidate& candidate, std::unique_ptr<Scope> weights) const;
   size_t require_room(size_t bytes) const;

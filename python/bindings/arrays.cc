@@ -4,6 +4,8 @@
 #include <cstring>
 #include <optional>
 
+#include "python/bindings/unlocked.h"
+
 namespace oarlock::python {
 namespace {
 
@@ -71,7 +73,7 @@ bool try_copy(Tensor& tensor, nb::handle array) {
 
 void prepare_overwrite(Tensor& tensor) {
   if (!tensor.initialized() || tensor.buffer()->watcher() == nullptr) return;
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   tensor.mutable_bytes();
 }
 

@@ -14,12 +14,12 @@
 #include "distributed/server.h"
 #include "distributed/trainer_program.h"
 #include "python/bindings/module.h"
+#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 namespace {
 
 using namespace nb::literals;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 // Python runs signal handlers on its first thread alone.
 void check_signals() {
@@ -62,7 +62,7 @@ nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text
 
 template <class Call>
 auto without_gil(const Call& call) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return call();
 }
 
@@ -105,7 +105,7 @@ void bind_table_client(nb::module_& module) {
       .def_prop_ro("rank", &TableClient::rank)
       .def_prop_ro("trainers", &TableClient::trainers)
       .def_prop_ro("in_lockstep", &TableClient::in_lockstep)
-      .def("end_pass", &TableClient::end_pass, Unlocked())
+      .def("end_pass", &TableClient::end_pass, WhileUnlocked())
       .def("all_gather",
            [](TableClient& client, const std::string& tag, const nb::bytes& value) {
              const std::string text = text_of(value);
@@ -122,12 +122,12 @@ void bind_client(nb::module_& module) {
   nb::class_<Client, TableClient>(module, "Client")
       .def_static("connect", &connect)
       .def_static("embed", &embed)
-      .def("join", &Client::join, Unlocked())
+      .def("join", &Client::join, WhileUnlocked())
       .def(
           "start",
           [](Client& client, const Program& main, const Program& startup, const std::string& mode, int64_t geo_steps,
              Scope& scope) { return client.start(main, startup, mode_from_name(mode), geo_steps, scope); },
-          Unlocked(), nb::keep_alive<1, 6>())
+          WhileUnlocked(), nb::keep_alive<1, 6>())
       .def("trainer_program", [](Client& client, const Program& main) { return trainer_program(client.job(), main); })
       .def("startup_program",
            [](Client& client, const Program& startup) { return trainer_startup_program(client.job(), startup); })
@@ -135,13 +135,13 @@ void bind_client(nb::module_& module) {
       .def_prop_ro("joint_calls", &Client::joint_calls)
       .def("holder", &Client::holder, nb::rv_policy::reference_internal)
       .def("hash_table", &Client::hash_table, nb::keep_alive<0, 1>())
-      .def("read", &read_whole, Unlocked())
-      .def("write", &write_whole, Unlocked())
+      .def("read", &read_whole, WhileUnlocked())
+      .def("write", &write_whole, WhileUnlocked())
       .def("positions", [](Client& client) { return to_dict(without_gil([&] { return client.positions(); })); })
       .def("cut_positions", [](Client& client) { return to_dict(client.cut_positions()); })
-      .def("report_passes", &Client::report_passes, Unlocked())
-      .def("catch_up", &Client::catch_up, Unlocked())
-      .def("finish", &Client::finish, Unlocked());
+      .def("report_passes", &Client::report_passes, WhileUnlocked())
+      .def("catch_up", &Client::catch_up, WhileUnlocked())
+      .def("finish", &Client::finish, WhileUnlocked());
 }
 
 }  // namespace
@@ -159,8 +159,8 @@ void bind_cluster(nb::module_& module) {
                                     ClusterSettings::from_environment()};
         serve(endpoints.at(static_cast<size_t>(index)), options, check_signals);
       },
-      Unlocked());
-  module.def("server_status", &server_status, Unlocked());
+      WhileUnlocked());
+  module.def("server_status", &server_status, WhileUnlocked());
 }
 
 }  // namespace oarlock::python

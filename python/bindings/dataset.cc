@@ -12,13 +12,13 @@
 #include "io/columns.h"
 #include "io/memory_data.h"
 #include "python/bindings/module.h"
+#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 namespace {
 
 using namespace nb::literals;
 using namespace oarlock::data;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 // A Python object that threads without the GIL may copy and drop.
 std::shared_ptr<nb::object> share(nb::handle object) {
@@ -139,7 +139,7 @@ nb::object next_tensors(Pass& pass, const Feeds& feeds, size_t batch_size) {
   std::vector<Tensor> tensors(feeds.variables.size());
   Batch batch;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     while (pass.next(batch_size, batch) == Pass::Next::kNotYet) check_signals();
     std::vector<Tensor*> targets;
     for (Tensor& tensor : tensors) targets.push_back(&tensor);
@@ -185,7 +185,7 @@ void bind_input(nb::module_& module) {
       .def("first_lines", [](const Source& source, size_t count) {
         Names lines;
         {
-          const nb::gil_scoped_release unlocked;
+          const Unlocked unlocked;
           lines = first_lines(source, count);
         }
         nb::list result;
@@ -222,30 +222,30 @@ void bind_dataset(nb::module_& parent) {
       .def_static(
           "stream",
           [](const Input& input, const std::string& start) { return stream_pass(input, Position::from_json(start)); },
-          Unlocked())
-      .def("stop", &Pass::stop, Unlocked())
+          WhileUnlocked())
+      .def("stop", &Pass::stop, WhileUnlocked())
       .def("position", [](const Pass& pass) { return pass.position().to_json(); })
       .def("fraction", &Pass::fraction)
       .def("bad_lines", [](const Pass& pass) { return describe(pass.bad_lines()); })
       .def("next_tensors", &next_tensors);
   nb::class_<MemoryData>(module, "MemoryData")
       .def(nb::init<Input>())
-      .def("wait", &MemoryData::wait, Unlocked())
-      .def("stop", &MemoryData::stop, Unlocked())
+      .def("wait", &MemoryData::wait, WhileUnlocked())
+      .def("stop", &MemoryData::stop, WhileUnlocked())
       .def("size", &MemoryData::size)
       .def("bad_lines", [](const MemoryData& data) { return describe(data.bad_lines()); })
-      .def("exchange", &MemoryData::exchange, Unlocked())
+      .def("exchange", &MemoryData::exchange, WhileUnlocked())
       .def(
           "start_pass",
           [](const MemoryData& data, const std::string& start, bool shuffled, uint64_t seed) {
             return data.start_pass(Position::from_json(start), shuffled, seed);
           },
-          Unlocked());
+          WhileUnlocked());
   nb::class_<TrainingLoop>(module, "TrainingLoop")
       .def("__init__", &make_loop, "program"_a, "scope"_a, "data"_a, "feeds"_a, "batch_size"_a, "threads"_a,
            "client"_a.none(), "send_positions"_a, "fetches"_a, "report_period"_a, "report"_a, "poll"_a,
            nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 8>())
-      .def("run", &TrainingLoop::run, Unlocked())
+      .def("run", &TrainingLoop::run, WhileUnlocked())
       .def("out_of_data", &TrainingLoop::out_of_data)
       .def("progress", [](const TrainingLoop& loop) {
         const LoopProgress progress = loop.progress();

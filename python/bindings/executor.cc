@@ -10,6 +10,7 @@
 #include "framework/table_client.h"
 #include "framework/thread_pool.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 namespace {
@@ -40,7 +41,7 @@ class Replicas {
     const std::span<Runner> running = std::span(runners_).first(feeds.size());
     for (size_t i = 0; i < running.size(); ++i) feed(running[i], feeds[i]);
     {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       running.size() == 1 ? running.front().run() : run_data_parallel(running);
     }
     nb::list results;

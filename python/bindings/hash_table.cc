@@ -5,6 +5,7 @@
 
 #include "distributed/remote_table.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 namespace {
@@ -26,7 +27,7 @@ nb::object lookup(const Table& table, nb::handle array) {
   const Tensor ids = tensor_of(array);
   Tensor rows(DType::kFloat32, {ids.count(), table.spec().width});
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     table.lookup(ids_in(ids), rows.mutable_data<float>(), false);
   }
   return to_array(rows);
@@ -38,7 +39,7 @@ void assign(Table& table, nb::handle id_array, nb::handle row_array) {
   const Tensor rows = tensor_of(row_array);
   require(rows.shape() == Shape{ids.count(), table.spec().width}, "{} ids cannot take the rows {}", ids.count(),
           rows.meta());
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   table.assign(ids_in(ids), rows.data<float>());
 }
 
@@ -48,7 +49,7 @@ nb::tuple scan(const Table& table, int shard, int64_t position, int64_t limit) {
   std::vector<float> values;
   int64_t next = 0;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     next = table.scan(shard, position, limit, found, values);
   }
   Tensor ids(DType::kInt64, {std::ssize(found)});
@@ -60,16 +61,15 @@ nb::tuple scan(const Table& table, int shard, int64_t position, int64_t limit) {
 
 template <class Table>
 nb::class_<Table> bind_table(nb::module_& module, const char* name) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   return nb::class_<Table>(module, name)
       .def_prop_ro("width", [](const Table& table) { return table.spec().width; })
       .def_prop_ro("shards", [](const Table& table) { return table.spec().shards(); })
       .def_prop_ro("scored", [](const Table& table) { return table.spec().scored; })
-      .def("size", &Table::size, Unlocked())
+      .def("size", &Table::size, WhileUnlocked())
       .def("lookup", &lookup<Table>)
       .def("assign", &assign<Table>)
       .def("scan", &scan<Table>)
-      .def("shrink", &Table::shrink, Unlocked());
+      .def("shrink", &Table::shrink, WhileUnlocked());
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "io/commit.h"
 #include "io/variable_file.h"
 #include "python/bindings/state.h"
+#include "python/bindings/unlocked.h"
 
 // It holds containers of files that cannot be copied, which the standard traits do not see.
 template <>
@@ -19,7 +20,7 @@ namespace {
 
 template <class Call>
 auto unlocked(const Call& call) {
-  const nb::gil_scoped_release released;
+  const Unlocked released;
   return call();
 }
 
@@ -58,7 +59,7 @@ void bind_manifest(nb::module_& module) {
 void bind_writing(nb::module_& module) {
   nb::class_<Staging>(module, "Staging")
       .def_prop_ro("manifest", &Staging::manifest)
-      .def("begin_file", &Staging::begin_file, Unlocked())
+      .def("begin_file", &Staging::begin_file, WhileUnlocked())
       .def("write",
            [](Staging& staging, const nb::bytes& bytes) {
              const auto piece = bytes_of({bytes.c_str(), bytes.size()});
@@ -72,7 +73,7 @@ void bind_writing(nb::module_& module) {
             for (size_t i = 0; i < files.size(); ++i) placements.push_back({files[i], fingerprints.at(i)});
             write_variables(staging, snapshot, first, placements, snapshot.kind());
           },
-          Unlocked());
+          WhileUnlocked());
   module.def("commit_save", [](FileSystem& fs, const nb::bytes& folder, nb::handle fill) {
     unlocked([&, path = string_of(folder)] { commit_save(fs, path, filler(fill)); });
   });
@@ -112,16 +113,16 @@ void bind_reading(nb::module_& module) {
           [](SavedState& saved, const std::string& file, int kind) {
             return saved.find(file, static_cast<VarKind>(kind));
           },
-          Unlocked())
-      .def("find_plain", &SavedState::find_plain, Unlocked())
-      .def("find_combined", &SavedState::find_combined, Unlocked())
+          WhileUnlocked())
+      .def("find_plain", &SavedState::find_plain, WhileUnlocked())
+      .def("find_combined", &SavedState::find_combined, WhileUnlocked())
       .def("read_file",
            [](SavedState& saved, const std::string& file) -> nb::object {
              const std::optional<std::string> bytes = unlocked([&] { return saved.read_file(file); });
              return bytes ? nb::object(to_bytes(*bytes)) : nb::none();
            })
-      .def("copy_file", &SavedState::copy_file, Unlocked())
-      .def("restore", &restore, Unlocked())
+      .def("copy_file", &SavedState::copy_file, WhileUnlocked())
+      .def("restore", &restore, WhileUnlocked())
       .def("verify", [](SavedState& saved, bool with_bases) {
         nb::list problems;
         for (const std::string& problem : unlocked([&] { return saved.verify(with_bases); }))
@@ -155,10 +156,10 @@ void bind_saves(nb::module_& module) {
           },
           nb::keep_alive<1, 2>())
       .def_static("name", &CheckpointRoot::name)
-      .def("numbers", &CheckpointRoot::numbers, Unlocked())
+      .def("numbers", &CheckpointRoot::numbers, WhileUnlocked())
       .def("add", [](CheckpointRoot& root, int64_t number,
                      nb::handle fill) { unlocked([&] { root.add(number, filler(fill)); }); })
-      .def("clean", &CheckpointRoot::clean, Unlocked());
+      .def("clean", &CheckpointRoot::clean, WhileUnlocked());
 }
 
 }  // namespace oarlock::python

@@ -13,6 +13,7 @@
 #include "io/packed_snapshot.h"
 #include "io/scope_state.h"
 #include "io/variable_file.h"
+#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 namespace {
@@ -20,7 +21,7 @@ namespace {
 using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 void assign(StateHolder& holder, const std::vector<StateEntry>& entries, const std::vector<Bytes>& values) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   const auto restore = holder.restore(entries);
   for (size_t i = 0; i < entries.size(); ++i) {
     const auto bytes = std::as_bytes(std::span(values.at(i).data(), values[i].size()));
@@ -34,7 +35,7 @@ void assign(StateHolder& holder, const std::vector<StateEntry>& entries, const s
 nb::bytes next_bytes(OpenSnapshot& snapshot, size_t entry) {
   std::span<const std::byte> piece;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     piece = snapshot.next(entry);
   }
   return nb::bytes(piece.data(), piece.size());
@@ -85,15 +86,15 @@ void bind_state(nb::module_& module) {
       .def("entries", &OpenSnapshot::entries, nb::rv_policy::copy)
       .def("next", &next_bytes)
       .def("pack", &OpenSnapshot::pack)
-      .def("mark_saved", &OpenSnapshot::mark_saved, Unlocked())
-      .def("close", &OpenSnapshot::close, Unlocked());
+      .def("mark_saved", &OpenSnapshot::mark_saved, WhileUnlocked())
+      .def("close", &OpenSnapshot::close, WhileUnlocked());
   nb::class_<StateHolder>(module, "StateHolder")
       .def("holds", &StateHolder::holds)
       .def("assign", &assign)
       .def(
           "snapshot",
           [](StateHolder& holder, const Names& names, SnapshotKind kind) {
-            const nb::gil_scoped_release unlocked;
+            const Unlocked unlocked;
             return new OpenSnapshot(holder.snapshot(names, kind), kind);
           },
           nb::keep_alive<0, 1>());
@@ -104,7 +105,7 @@ void bind_state(nb::module_& module) {
   module.def(
       "table_difference",
       [](const Variable& left, const Variable& right) { return HashTable::in(left).difference(HashTable::in(right)); },
-      Unlocked());
+      WhileUnlocked());
   module.def("packed_width",
              [](const std::string& packing, int64_t width) { return packed_width(row_packing(packing), width); });
   module.def("fail_at_exit", &fail_at_exit);

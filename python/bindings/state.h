@@ -6,10 +6,9 @@
 
 #include "framework/state.h"
 #include "python/bindings/module.h"
+#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
-
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 // It can be closed at a definite time, since updates and other trainers' saves wait on it, and it lets Ctrl-C through.
 class OpenSnapshot : public Snapshot {

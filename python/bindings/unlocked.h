@@ -28,4 +28,6 @@ class Unlocked {
   PyThreadState* state_;
 };
 
+using WhileUnlocked = nb::call_guard<Unlocked>;
+
 }  // namespace oarlock::python

@@ -67,6 +67,21 @@ def test_a_process_exits_0_while_daemon_threads_predict(processes, script, times
         assert processes.run([sys.executable, path]).output == ""
 
 
+def test_a_process_exits_0_while_daemon_threads_run_an_executor(processes, script):
+    source = """
+        from oarlock import fluid
+
+        executor = fluid.Executor()
+        program, _, targets = fluid.io.load_inference_model(config.model_dir(), executor)
+
+        def predict():
+            executor.run(program, {"x": x}, targets)
+
+        predict_on_daemon_threads(4)
+        """
+    assert processes.run([sys.executable, script(source)]).output == ""
+
+
 def test_children_forked_while_other_threads_predict_can_predict(processes, script):
     source = """
         warnings.simplefilter("ignore", DeprecationWarning)  # Python's, about forking a process that has threads.
@@ -112,11 +127,12 @@ def test_uwsgi_workers_exit_cleanly(processes, script, tmp_path, loading):
             return [f"{os.getpid()} {predict()}".encode()]
         """
     port = processes.port()
-    options = "--master --processes 2 --threads 2 --max-requests 4 --min-worker-lifetime 0 --die-on-term --need-app"
+    options = "--master --processes 4 --threads 2 --max-requests 4 --min-worker-lifetime 0 --die-on-term --need-app"
+    options += " --forkbomb-delay 0"  # Or it takes workers that end so often for a fault, and sleeps.
     command = [Path(sys.executable).with_name("uwsgi"), *options.split(), *loading, "--disable-logging"]
     command += ["--http-socket", f"127.0.0.1:{port}", "--wsgi-file", script(application), "--virtualenv", sys.prefix]
     server = processes.start(["sh", "-c", 'ulimit -c "$(ulimit -H -c)"; exec "$@"', "sh", *command])
-    server.wait_for("spawned uWSGI worker 2")
+    server.wait_for("spawned uWSGI worker 4")
     answers = set()
     while server.output.count("Respawned uWSGI worker") < 200:
         with urllib.request.urlopen(f"http://127.0.0.1:{port}", timeout=DEADLINE) as response:

@@ -14,6 +14,28 @@ from serving.server import binary_request
 layers = fluid.layers
 
 
+def slow():
+    """Runs until it is stopped if x[0] is large, and not at all if that is 0."""
+    x = fluid.data("x", [1])
+    count = layers.fill_constant([1], "float32", 0)
+    going = layers.less_than(count, x)
+    with layers.While(going).block():
+        layers.increment(count)  # A float32 stops growing at 2^24.
+        layers.less_than(count, x, cond=going)
+    return [x], [count]
+
+
+FOR_EVER, AT_ONCE = {"x": np.float32([1e9])}, {"x": np.float32([0])}
+
+
+def occupy(server):
+    """Gives the only worker a request that never ends, and returns its connection."""
+    connection = server.connect()
+    connection.request("POST", "/v2/models/m/infer", *binary_request(FOR_EVER))
+    server.wait_until(lambda: server.metric("queue_seconds_count") == 1)
+    return connection
+
+
 def heavy_clicks():
     """Slow enough for a queue to form."""
     inputs, (probability, rows) = models.clicks()
@@ -64,6 +86,26 @@ def test_a_model_that_mixes_samples_is_never_batched(serve, tmp_path, op):
 
     output = serve(models.export(tmp_path / "model", build)).process.output
     assert f"requests are not batched, because its op {op} may mix samples" in output
+
+
+def test_a_full_queue_answers_429(serve, tmp_path):
+    server = serve(models.export(tmp_path / "model", slow), "--workers", 1, "--max-queue", 2, "--queue-seconds", 1000)
+    connections = [occupy(server), server.connect(), server.connect()]
+    for connection in connections[1:]:
+        connection.request("POST", "/v2/models/m/infer", *binary_request(AT_ONCE))
+    server.wait_until(lambda: server.metric("queued_requests") == 2)
+    reply = server.infer(AT_ONCE)
+    assert reply.status == 429 and reply.headers["Retry-After"] == "1" and "--max-queue" in reply.json["error"]
+    assert server.call("/v2/health/live").status == 200
+
+
+def test_a_long_wait_answers_503_and_a_drain_that_cannot_end_exits_1(serve, tmp_path):
+    options = ["--workers", 1, "--queue-seconds", 0.05, "--drain-seconds", 1]
+    server = serve(models.export(tmp_path / "model", slow), *options)
+    with occupy(server).sock:
+        assert server.infer(AT_ONCE).status == 503
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait() == 1 and "before all requests were answered" in server.process.output
 
 
 def test_sigterm_refuses_new_connections_and_finishes_a_request_that_has_begun(serve, clicks):

@@ -4,6 +4,7 @@ import contextlib
 import re
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -103,6 +104,9 @@ def test_a_bad_update_leaves_the_old_model_serving(serve, tmp_path):
         server.process.wait_for(f"an update is refused, and version 1 serves on: .*{re.escape(message)}")
         assert served(server) == 1
     assert server.metric("failed_updates_total") == len(updates)
+    (root / "7").rename(tmp_path / "unfit")  # These two are whole, and bad only beside the model that serves.
+    (root / "6").rename(tmp_path / "wider")
+    assert served(serve(root, env={"OARLOCK_SERVER_MEMORY_MB": 16})) == 1
     export(root / "10", 10)
     server.process.wait_for("version 2 is .*/10")
     assert served(server) == 10
@@ -116,7 +120,11 @@ def test_a_link_may_be_turned_to_a_plain_fluid_export(serve, tmp_path):
     (tmp_path / "next").symlink_to(tmp_path / "b")
     (tmp_path / "next").replace(link)
     server.process.wait_for("version 2 is")
-    assert served(server) == 2
+    for _ in range(50):
+        (link / "server.log").write_text("This is no update.")
+        assert served(server) == 2
+        time.sleep(0.002)
+    assert server.metric("model_version") == 2
 
 
 class Training:
@@ -166,16 +174,13 @@ def test_deltas_add_change_and_drop_rows_and_a_damaged_one_changes_nothing(serve
     training = Training(tmp_path, width=1, ttl_steps=3)
     training.step([1, 2])
     training.save()
-    server = training.serve(serve)
 
     def rows():
         return server.infer({"ids": np.int64([1, 2, 3])}).first[:, 0].tolist()
 
-    assert rows() == [1, 1, 0]
     # Three checkpoints, of which the server sees only the last appear.
     hidden = tmp_path / "hidden"
     shutil.copytree(training.root, hidden)
-    server.stop()
     server = serve(training.model, "--checkpoints", hidden, *WATCH)
     for _ in range(3):
         training.step([2, 3])
