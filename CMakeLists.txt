@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(oarlock VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OARLOCK_PYTHON "Build the Python module" OFF)
+option(OARLOCK_CUDA "Build the CUDA back end" OFF)
 option(OARLOCK_TESTS "Build the C++ tests and benchmarks" ON)
 option(OARLOCK_FUZZ "Build only the fuzz targets, as scripts/fuzz does" OFF)
 option(OARLOCK_WERROR "Treat warnings as errors" OFF)

@@ -40,3 +40,18 @@ function(oarlock_link target)
   oarlock_configure(${target})
   target_link_libraries(${target} PRIVATE oarlock_framework oarlock_operators oarlock_io oarlock_inference oarlock_distributed)
 endfunction()
+
+# A GPU's back end: the given sources, and every op and primitive compiled again over the `launch` of `header`. It takes
+# what it needs of framework/ from an archive, so it links neither protobuf nor gRPC.
+function(oarlock_gpu_backend target header)
+  file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/operators/*.cc ${PROJECT_SOURCE_DIR}/framework/gpu/*_kernels.cc)
+  add_library(${target} MODULE ${ARGN} ${kernels})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  # nvcc cannot check fmt 9's format strings. The CPU's build has done so.
+  target_compile_definitions(${target} PRIVATE OARLOCK_GPU FMT_CONSTEVAL=)
+  target_compile_options(${target} PRIVATE "SHELL:-include ${header}")
+  target_link_libraries(${target} PRIVATE oarlock_framework_archive)
+  target_link_options(${target} PRIVATE LINKER:--gc-sections LINKER:--no-undefined LINKER:--as-needed
+                      LINKER:--exclude-libs,ALL)
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endfunction()

@@ -51,11 +51,15 @@ TrainingLoop::TrainingLoop(const Program& program, Scope& scope, data::Pass& pas
     if (is_fed(feed)) fed.push_back(feed.name);
   }
   const std::shared_ptr<const Plan> plan = compile(program, fed, options_.fetches);
-  if (options_.threads > 1) allow_races_on_parameters(program, scope);
+  if (options_.threads > 1 && !options_.gpu) allow_races_on_parameters(program, scope);
   const int threads_in_op = std::max(1, default_threads() / options_.threads);
   for (int replica = 0; replica < options_.threads; ++replica) {
-    Worker& worker = *workers_.emplace_back(new Worker{
-        replica, {plan, scope, {threads_in_op, replica, options_.client}}, data::BatchWriter(options_.feeds)});
+    const RunnerOptions how{.threads = threads_in_op,
+                            .replica = replica,
+                            .client = options_.client,
+                            .gpu = options_.gpu,
+                            .run_ahead = true};
+    Worker& worker = *workers_.emplace_back(new Worker{replica, {plan, scope, how}, data::BatchWriter(options_.feeds)});
     size_t index = 0;
     for (const VarDesc& feed : options_.feeds) {
       worker.feeds.push_back(is_fed(feed) ? &worker.runner.feed(index++).dense() : nullptr);
@@ -106,6 +110,7 @@ void TrainingLoop::work(Worker& worker) noexcept {
   attempt([&] {
     while (steps_left_-- > 0 && take_batch(worker)) step(worker);
   });
+  attempt([&] { worker.runner.finish(); });
   attempt([&] { flush(worker); });
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "framework/executor.h"
 #include "io/pass.h"
@@ -33,6 +34,8 @@ struct LoopOptions {
   std::function<void(const LoopProgress&, const Runner&)> report;
   // Called now and then on the thread that called `run`. It may throw, or return false to end the run early.
   std::function<bool()> poll;
+
+  std::optional<int> gpu;  // While it computes one step, the threads prepare the next ones.
 };
 
 class TrainingLoop {

@@ -15,14 +15,15 @@ const Tensor& control_tensor(const Variable& variable) {
   return variable.tensor();
 }
 
-bool holds(const Variable& condition) {
+}  // namespace
+
+bool Runner::State::holds(const Variable& condition) const {
+  settle();
   const Tensor& tensor = control_tensor(condition);
   require(tensor.dtype() == DType::kBool && tensor.count() == 1, "a condition must be one bool, but this is {}",
           tensor.meta());
   return *tensor.data<bool>();
 }
-
-}  // namespace
 
 void Runner::State::run_block(const Plan::Step& step, BoundStep& bound) {
   const Plan::Body& body = *step.body;
@@ -66,6 +67,8 @@ void Runner::State::run_round(const Plan::Step& step, BoundStep& bound, int64_t 
   position_ = {static_cast<int64_t>(Random{static_cast<uint64_t>(outer.draw)}.bits(round)), round, rounds};
   try {
     for (size_t i = 0; i < bound.body.size(); ++i) run(body.steps[i], bound.body[i]);
+  } catch (const LateError&) {
+    throw;
   } catch (Error& error) {
     if (rounds != 1) error.add_context(fmt::format("in round {} of a loop, counting from 0", round));
     throw;

@@ -36,7 +36,7 @@ Buffer::Buffer(size_t size, GpuMemory* gpu) : size_(size), gpu_(gpu) {
 
 Buffer::~Buffer() {
   if (gpu_ != nullptr) {
-    gpu_->release(data_, size_);
+    if (!gpu_->turn.is_inherited()) gpu_->release(data_, size_);
     return;
   }
   refund_buffer(size_);

@@ -1,4 +1,4 @@
-// One step over several replicas of a plan: what Fluid's ParallelExecutor does on a CPU.
+// One step over several replicas of a plan: what Fluid's ParallelExecutor does. Gradients are averaged on the host.
 #include "framework/denormals.h"
 #include "framework/runner_state.h"
 
@@ -53,6 +53,7 @@ void run_data_parallel(std::span<Runner> replicas) {
       run_tasks(static_cast<int>(replicas.size()), std::ssize(replicas), [&](int64_t replica) {
         for (size_t i = first; i < last; ++i) replicas[replica].state_->run_step(i);
       });
+      for (const Runner& replica : replicas) replica.finish();
       continue;
     }
     for (size_t i = first; i < last; ++i) {
@@ -66,6 +67,7 @@ void run_data_parallel(std::span<Runner> replicas) {
       leader.run_step(i);
     }
   }
+  leader.settle();
   leader.end();
 }
 

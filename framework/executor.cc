@@ -34,7 +34,13 @@ void require_value(const Variable& variable, const std::string& name) {
 }  // namespace
 
 Runner::State::State(std::shared_ptr<const Plan> plan, Scope& scope, const RunnerOptions& options)
-    : plan_(std::move(plan)), scope_(scope), cpu_(options.threads), steps_(plan_->steps.size()), poll_(options.poll) {
+    : plan_(std::move(plan)),
+      scope_(scope),
+      cpu_(options.threads),
+      gpu_(options.gpu ? std::make_unique<GpuRunner>(*options.gpu) : nullptr),
+      run_ahead_(options.run_ahead),
+      steps_(plan_->steps.size()),
+      poll_(options.poll) {
   for (const std::string& name : plan_->unfed) {
     const Variable* found = scope.find(name);
     if (found != nullptr && found->initialized()) continue;
@@ -85,6 +91,7 @@ void Runner::State::bind(const Plan::Step& step, BoundStep& bound, const RunnerO
 }
 
 void Runner::State::begin() {
+  if (gpu_ && !run_ahead_) gpu_->forget_failure();  // That of a step which ended in another error.
   scope_.require_whole();
   for (const Plan::Feed& feed : plan_->feeds) check_feed(feed.declared, variable(feed.cell));
   // Before any op runs, so that a missing accumulator cannot leave half of the parameters updated.
@@ -103,6 +110,8 @@ void Runner::State::run(const Plan::Step& step, BoundStep& bound) {
   if (step.body) {
     try {
       return run_block(step, bound);
+    } catch (const LateError&) {
+      throw;
     } catch (Error& error) {
       add_block_context(error, step.op);
       throw;
@@ -114,6 +123,8 @@ void Runner::State::run(const Plan::Step& step, BoundStep& bound) {
     std::unique_lock turn(step.turn, std::defer_lock);
     if (step.definition->traits.exclusive) turn.lock();
     call(step, bound);
+  } catch (const LateError&) {
+    throw;
   } catch (Error& error) {
     explain(error, step);
     throw;
@@ -135,13 +146,27 @@ void Runner::State::call(const Plan::Step& step, BoundStep& bound) {
   bound.context.rounds = position_.rounds;
   const Call call{bound.arguments, &cpu_, &bound.context};
   const OpDefinition::Kernel kernel = prepare_call(*step.definition, call, bound.results.size(), results_);
+  if (gpu_ && GpuRunner::takes(*step.definition, call, results_)) {
+    gpu_->prepare(*step.definition, call);
+    const GpuRunner::Turn turn(*gpu_);
+    gpu_->run(*step.definition, kernel, call, results_);
+    return complete(step);
+  }
+  if (gpu_) gpu_->prepare_host_op(*step.definition, call);
   for (size_t i = 0; i < results_.size(); ++i) {
     const Meta& meta = results_[i];
     if (meta.kind != VarKind::kTensor) continue;
     Tensor& tensor = bound.results[i]->dense();
-    if (meta.count() != kUnknown) tensor.reset(meta);
+    if (meta.count() == kUnknown) continue;
+    tensor.reset(meta);
+    if (!step.definition->traits.amends) tensor.discard_elements();
   }
   kernel(call);
+  complete(step);
+}
+
+void Runner::State::complete(const Plan::Step& step) {
+  if (!step.inspected.empty()) settle();
   for (const auto& [cell, name] : step.inspected) plan_->check.inspect(step.op, name, variable(cell));
   for (const auto& [from, to] : step.copies) variable(to).copy_from(variable(from));
 }
@@ -188,13 +213,18 @@ void Runner::run() {
   state_->leader = state_.get();
   state_->begin();
   for (size_t i = 0; i < state_->plan().steps.size(); ++i) state_->run_step(i);
+  if (!state_->runs_ahead()) finish();
   state_->end();
 }
+
+void Runner::finish() const { state_->settle(); }
 
 const Variable& Runner::fetch(size_t index) const {
   const Plan::Fetch& fetch = state_->plan().fetches.at(index);
   const Variable& value = (fetch.joint ? *state_->leader : *state_).variable(fetch.cell);
   require(value.initialized(), "cannot fetch '{}': no op that ran has given it a value", fetch.name);
+  finish();
+  value.tensor().buffer();  // Brings it to the host now, or a copy of it would be made on the GPU.
   return value;
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "framework/program.h"
 #include "framework/scope.h"
@@ -20,6 +21,8 @@ struct RunnerOptions {
   int replica = 0;                // Runners that share a scope at the same time are numbered from 0.
   TableClient* client = nullptr;  // Must outlive the runner.
   std::function<void()> poll;     // Called now and then in a while loop, which it may end by throwing.
+  std::optional<int> gpu;         // Runs all but host ops.
+  bool run_ahead = false;         // `run` may return before a GPU has checked the step's ids and labels: see `finish`.
 };
 
 // Not thread-safe, but many may run on one scope at once: that is Hogwild. The scope must outlive it.
@@ -34,6 +37,8 @@ class Runner {
   // Checks the feeds against their declarations, then runs one step. An error names the op, its inputs and the user's
   // line.
   void run();
+  // Throws what a GPU has found wrong with the steps so far. From the first such step on, it has skipped all work.
+  void finish() const;
   // Valid until the next run.
   const Variable& fetch(size_t index) const;
 

@@ -4,7 +4,31 @@
 #include <cstddef>
 #include <mutex>
 
+#include "framework/error.h"
+
 namespace oarlock {
+
+// A recursive mutex that a forked child cannot take. The child has no use of its parent's GPU, and pinned memory is not
+// even its own.
+class GpuTurn {
+ public:
+  void lock() {
+    require_own();
+    mutex_.lock();
+  }
+  void unlock() { mutex_.unlock(); }
+
+  void mark_inherited() { inherited_ = true; }
+  bool is_inherited() const { return inherited_; }
+  void require_own() const {
+    require(!inherited_,
+            "a GPU, and what lies on it, cannot be used in a child that was forked after it was first used");
+  }
+
+ private:
+  std::recursive_mutex mutex_;
+  bool inherited_ = false;
+};
 
 // Lives until the process ends. Its methods are thread-safe, and throw Error.
 class GpuMemory {
@@ -22,7 +46,7 @@ class GpuMemory {
   virtual void download(void* to, const void* from, size_t size) = 0;
 
   // Held while one op's work is asked for, and while a tensor's copies change.
-  std::recursive_mutex turn;
+  GpuTurn turn;
 };
 
 }  // namespace oarlock

@@ -3,6 +3,7 @@
 
 #include "framework/cpu.h"
 #include "framework/executor.h"
+#include "framework/gpu_runner.h"
 #include "framework/kernel_arguments.h"
 #include "framework/plan.h"
 
@@ -18,6 +19,10 @@ class Runner::State {
   void begin();
   void run_step(size_t index) { run(plan_->steps[index], steps_[index]); }
   void end();
+  void settle() const {
+    if (gpu_) gpu_->settle();
+  }
+  bool runs_ahead() const { return run_ahead_; }
 
   // The first of the data-parallel replicas that this one last ran with, or itself.
   const State* leader = this;
@@ -43,14 +48,18 @@ class Runner::State {
   void bind(const Plan::Step& step, BoundStep& bound, const RunnerOptions& options);
   void run(const Plan::Step& step, BoundStep& bound);
   void call(const Plan::Step& step, BoundStep& bound);
+  void complete(const Plan::Step& step);
   void explain(Error& error, const Plan::Step& step) const;
   void run_block(const Plan::Step& step, BoundStep& bound);
+  bool holds(const Variable& condition) const;
   void run_round(const Plan::Step& step, BoundStep& bound, int64_t round, int64_t rounds);
   void exchange_saved(const Plan::Body& body, Variable& record, int64_t round);
 
   std::shared_ptr<const Plan> plan_;
   Scope& scope_;
   Cpu cpu_;
+  std::unique_ptr<GpuRunner> gpu_;
+  bool run_ahead_;
   std::deque<Variable> own_;
   std::vector<Variable*> variables_;
   std::vector<BoundStep> steps_;

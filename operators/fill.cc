@@ -150,7 +150,8 @@ struct Draw : Shaped {
     const Random fallback = Random{context.scope_seed}.fork(static_cast<uint64_t>(context.draw));
     const std::optional<Initializer> found = Initializer::of(*context.op, fallback.key);
     if (!found) fail("{} is not an initializer", context.op->type);
-    device.map(out.size(), [=, initializer = *found] HOST_DEVICE(int64_t i) { out[i] = initializer.at<T>(i); });
+    const Initializer initializer = *found;
+    device.map(out.size(), [=] HOST_DEVICE(int64_t i) { out[i] = initializer.at<T>(i); });
   }
 };
 
@@ -161,7 +162,11 @@ struct Uniform : Draw {
 };
 OARLOCK_REGISTER_OP(Uniform, float, double);
 
+// A GPU's logarithm and cosine round otherwise than the CPU's, and a seed must give the same numbers on both.
+constexpr OpTraits kDrawnOnHost{.host = true, .random = true};
+
 struct Normal : Draw {
+  static constexpr OpTraits traits = kDrawnOnHost;
   static constexpr auto schema =
       "gaussian_random(shape: longs = [], ShapeTensor: any?, ShapeTensorList: any[]?, dtype: int = 5, mean: float = 0, "
       "std: float = 1, seed: int = 0) -> Out";
@@ -169,6 +174,7 @@ struct Normal : Draw {
 OARLOCK_REGISTER_OP(Normal, float, double);
 
 struct TruncatedNormal : Draw {
+  static constexpr OpTraits traits = kDrawnOnHost;
   static constexpr auto schema =
       "truncated_gaussian_random(shape: ints, ShapeTensor: any?, ShapeTensorList: any[]?, dtype: int = 5, mean: float "
       "= 0, std: float = 1, seed: int = 0) -> Out";
@@ -197,6 +203,7 @@ struct UniformBatch : DrawBatch<Initializer::Kind::kUniform> {
 OARLOCK_REGISTER_OP(UniformBatch, float, double);
 
 struct NormalBatch : DrawBatch<Initializer::Kind::kNormal> {
+  static constexpr OpTraits traits = kDrawnOnHost;
   static constexpr auto schema =
       "gaussian_random_batch_size_like(Input: any, shape: ints, dtype: int = 5, input_dim_idx: int = 0, "
       "output_dim_idx: int = 0, mean: float = 0, std: float = 1, seed: int = 0) -> Out";

@@ -32,6 +32,150 @@ OpDesc* lookup_behind(const Graph& graph, const OpDesc& concat, const std::strin
              : nullptr;
 }
 
+template <class T>
+struct Piece {
+  const T* values;
+  const int64_t* ids;  // Null if the piece is `values` itself.
+  int64_t height;
+  int64_t width;
+  int64_t padding;
+  int64_t part;  // The lookup that a bad id is blamed on.
+
+  HOST_DEVICE bool is_bad(int64_t i) const {
+    return (ids[i] < 0 || ids[i] >= height) && (padding == kNoPadding || ids[i] != padding);
+  }
+  [[noreturn]] void refuse(int64_t id) const {
+    throw PartError(Error(fmt::format("the id {} is outside a table of {} rows", id, height)), part);
+  }
+};
+
+template <class T, class PieceAt>
+void gather(Cpu& cpu, Variable& spare, size_t count, const PieceAt& piece_at, Out<T> out) {
+  constexpr size_t kRowsAhead = 64;
+  const std::span<Piece<T>> pieces(array_in<Piece<T>>(spare, count), count);
+  for (size_t k = 0; k < count; ++k) {
+    const Piece<T> piece = pieces[k] = piece_at(k);
+    for (int64_t i = 0; piece.ids != nullptr && i < out.rows(); ++i) {
+      if (piece.is_bad(i)) piece.refuse(piece.ids[i]);
+    }
+  }
+  const auto ahead = static_cast<int64_t>(1 + kRowsAhead / count);
+  cpu.map(
+      out.rows(),
+      [=](int64_t i) {
+        T* to = &out(i, 0);
+        const int64_t later = i + ahead < out.rows() ? i + ahead : i;
+        for (const Piece<T> piece : pieces) {
+          const int64_t row = piece.ids != nullptr ? piece.ids[i] : i;
+          if (piece.ids != nullptr)
+            Cpu::prefetch(piece.values + piece.ids[later] * piece.width, piece.width * sizeof(T));
+          if (row == piece.padding) {
+            for (int64_t j = 0; j < piece.width; ++j) to[j] = 0;
+          } else {
+            Cpu::copy_row(to, piece.values + row * piece.width, piece.width);
+          }
+          to += piece.width;
+        }
+      },
+      out.columns());
+}
+
+// Sums the rows by id.
+template <class T>
+void collect(Cpu& cpu, Variable& spare, const Meta& table, InList<int64_t> ids, In<T> grad, const Ints& columns,
+             Variable& out) {
+  const int64_t rows = grad.rows();
+  const int64_t width = table.dim(1);
+  int64_t* all = workspace<int64_t>(spare, rows * std::ssize(columns));
+  for (size_t k = 0; k < ids.size(); ++k) cpu.copy(all + k * rows, ids[k].data(), rows);
+  const auto groups = cpu.group({all, rows * ids.size()}, table.dim(0));
+  out.reset_rows(table, std::ssize(groups.distinct));
+  std::ranges::copy(groups.distinct, out.mutable_ids().begin());
+  out.mark_distinct();
+  T* sums = out.tensor().mutable_data<T>();
+  std::fill_n(sums, out.tensor().count(), T{0});
+  for (int64_t i = 0; i < rows; ++i) {
+    const int32_t* place = groups.place.data() + i;
+    for (const int64_t column : columns) {
+      Cpu::add_row(sums + *place * width, &grad(i, column), width);
+      place += rows;
+    }
+  }
+}
+
+#ifdef OARLOCK_GPU
+// A GPU takes all pieces in one kernel, since starting one costs more than running it.
+template <class T>
+const T* listed_on(Gpu& gpu, Variable& spare, const std::vector<T>& list) {
+  T* copy = array_in<T>(spare, list.size());
+  gpu.stream().upload(copy, list.data(), list.size() * sizeof(T));
+  return copy;
+}
+
+template <class T>
+struct PlacedPiece : Piece<T> {
+  int64_t column;
+};
+
+template <class T>
+struct IdProbe {
+  const PlacedPiece<T>* pieces;
+  int64_t rows;
+  HOST_DEVICE bool is_bad(int64_t at) const {
+    return pieces[at / rows].ids != nullptr && pieces[at / rows].is_bad(at % rows);
+  }
+  HOST_DEVICE int64_t value(int64_t at) const { return pieces[at / rows].ids[at % rows]; }
+};
+
+template <class T>
+void gather_placed(Gpu& gpu, const PlacedPiece<T>* pieces, int64_t count, Out<T> out) {
+  gpu.map_2d(out.rows(), out.columns(), [=] HOST_DEVICE(int64_t i, int64_t j) {
+    int64_t k = 0;  // The last piece that starts at or before column j.
+    for (int64_t end = count; end - k > 1;) {
+      const int64_t middle = (k + end) / 2;
+      (pieces[middle].column <= j ? k : end) = middle;
+    }
+    const PlacedPiece<T>& piece = pieces[k];
+    const int64_t row = piece.ids != nullptr ? piece.ids[i] : i;
+    out(i, j) = row == piece.padding ? T{0} : piece.values[row * piece.width + j - piece.column];
+  });
+}
+
+template <class T, class PieceAt>
+void gather(Gpu& gpu, Variable& spare, size_t count, const PieceAt& piece_at, Out<T> out) {
+  std::vector<PlacedPiece<T>> pieces;
+  for (size_t k = 0; k < count; ++k) {
+    pieces.push_back({piece_at(k), k == 0 ? 0 : pieces.back().column + pieces.back().width});
+  }
+  const PlacedPiece<T>* listed = listed_on(gpu, spare, pieces);
+  const int64_t rows = out.rows();
+  gpu.check<int64_t>(std::ssize(pieces) * rows, IdProbe<T>{listed, rows},
+                     [=](int64_t at, int64_t id) { pieces[at / rows].refuse(id); });
+  gather_placed(gpu, listed, std::ssize(pieces), out);
+}
+
+struct IdColumn {
+  const int64_t* ids;
+  int64_t column;
+};
+
+// Leaves the summing to whoever reads the rows, and lists them in the order in which the CPU adds them.
+template <class T>
+void collect(Gpu& gpu, Variable& spare, const Meta& table, InList<int64_t> ids, In<T> grad, const Ints& columns,
+             Variable& out) {
+  std::vector<IdColumn> sources;
+  for (size_t k = 0; k < ids.size(); ++k) sources.push_back({ids[k].data(), columns[k]});
+  const IdColumn* listed = listed_on(gpu, spare, sources);
+  const int64_t count = std::ssize(sources);
+  out.reset_rows(table, grad.rows() * count);
+  int64_t* all = out.mutable_ids().data();
+  const Out<T> rows(out.tensor());
+  gpu.map_2d(grad.rows(), count, [=] HOST_DEVICE(int64_t i, int64_t k) { all[i * count + k] = listed[k].ids[i]; });
+  gpu.map_2d(rows.rows(), rows.columns(),
+             [=] HOST_DEVICE(int64_t at, int64_t j) { rows(at, j) = grad(at / count, listed[at % count].column + j); });
+}
+#endif
+
 // Piece k is the rows `Ids[ids[k]]` of the table `X[k]`, or with ids[k] of -1 the matrix `X[k]` itself.
 struct ConcatLookups {
   static constexpr auto schema =
@@ -58,42 +202,11 @@ struct ConcatLookups {
   template <class Device, class T>
   static void run(Device& device, Context& context, InList<T> x, InList<int64_t> all_ids, const Ints& ids,
                   const Ints& widths, const Ints& paddings, Out<T> out) {
-    struct Piece {
-      const T* values;
-      const int64_t* ids;
-      int64_t width;
-      int64_t padding;
+    const auto piece_at = [&](size_t k) {
+      const int64_t* rows = ids[k] == kNoIds ? nullptr : all_ids[ids[k]].data();
+      return Piece<T>{x[k].data(), rows, x[k].rows(), widths[k], paddings[k], ids[k]};
     };
-    Piece* pieces = array_in<Piece>(context.scratch[0], x.size());
-    for (size_t k = 0; k < x.size(); ++k) {
-      pieces[k] = {x[k].data(), ids[k] == kNoIds ? nullptr : all_ids[ids[k]].data(), widths[k], paddings[k]};
-      if (ids[k] == kNoIds) continue;
-      try {
-        require_rows(device, all_ids[ids[k]].span(), x[k].rows(), paddings[k] == kNoPadding ? nullptr : &paddings[k]);
-      } catch (const Error& error) {
-        throw PartError(error, ids[k]);
-      }
-    }
-    const std::span<const Piece> all(pieces, x.size());
-    const auto ahead = static_cast<int64_t>(1 + kRowsAhead / all.size());
-    device.map(
-        out.rows(),
-        [=] HOST_DEVICE(int64_t i) {
-          T* to = &out(i, 0);
-          const int64_t later = i + ahead < out.rows() ? i + ahead : i;
-          for (const Piece piece : all) {
-            const int64_t row = piece.ids != nullptr ? piece.ids[i] : i;
-            if (piece.ids != nullptr)
-              Device::prefetch(piece.values + piece.ids[later] * piece.width, piece.width * sizeof(T));
-            if (row == piece.padding) {
-              for (int64_t j = 0; j < piece.width; ++j) to[j] = 0;
-            } else {
-              Device::copy_row(to, piece.values + row * piece.width, piece.width);
-            }
-            to += piece.width;
-          }
-        },
-        out.columns());
+    gather(device, context.scratch[0], x.size(), piece_at, out);
   }
 
   static void fuse(Graph& graph) {
@@ -101,8 +214,6 @@ struct ConcatLookups {
   }
 
  private:
-  static constexpr size_t kRowsAhead = 64;
-
   static void fuse_into(Graph& graph, OpDesc& concat) {
     const int64_t axis = *concat.find<int64_t>("axis");
     if (axis != 1 && axis != -1) return;
@@ -148,10 +259,9 @@ struct ConcatLookups {
 };
 OARLOCK_REGISTER_OP(ConcatLookups, float, double);
 
-// The sparse gradient of one table, with each id once. That of `Ids[k]` starts at `columns[k]` of Grad.
+// The sparse gradient of one table. That of `Ids[k]` starts at `columns[k]` of Grad.
 struct LookupsBackward {
   static constexpr auto schema = "lookups_backward(W: T, Ids: int64[], Grad: T, columns: longs) -> Out";
-  static constexpr OpTraits traits{.host = true};
   static Meta infer(const Meta& table, MetaList ids, const Meta& grad, const Ints& columns) {
     require(table.rank() == 2 && grad.rank() == 2 && columns.size() == ids.size(),
             "W and Grad must be matrices, and each Ids needs a column");
@@ -165,23 +275,7 @@ struct LookupsBackward {
   template <class Device, class T>
   static void run(Device& device, Context& context, const Variable& table, InList<int64_t> ids, In<T> grad,
                   const Ints& columns, Variable& out) {
-    const int64_t rows = grad.rows();
-    const int64_t width = table.meta().dim(1);
-    int64_t* all = workspace<int64_t>(context.scratch[0], rows * std::ssize(columns));
-    for (size_t k = 0; k < ids.size(); ++k) device.copy(all + k * rows, ids[k].data(), rows);
-    const auto groups = device.group({all, rows * ids.size()}, table.meta().dim(0));
-    out.reset_rows(table.meta(), std::ssize(groups.distinct));
-    std::ranges::copy(groups.distinct, out.mutable_ids().begin());
-    out.mark_distinct();
-    T* sums = out.tensor().mutable_data<T>();
-    std::fill_n(sums, out.tensor().count(), T{0});
-    for (int64_t i = 0; i < rows; ++i) {
-      const int32_t* place = groups.place.data() + i;
-      for (const int64_t column : columns) {
-        Device::add_row(sums + *place * width, &grad(i, column), width);
-        place += rows;
-      }
-    }
+    collect(device, context.scratch[0], table.meta(), ids, grad, columns, out);
   }
 
   static void fuse(Graph& graph) {

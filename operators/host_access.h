@@ -42,6 +42,11 @@ T to_host(Cpu& /*device*/, const T* element) {
   return *element;
 }
 
+template <class T>
+void to_host(Cpu& device, T* to, const T* from, int64_t count) {
+  device.copy(to, from, count);
+}
+
 // Host values, such as sequence offsets, where the device can read them. A device may keep its copy in `spare`.
 inline const int64_t* to_device(Cpu& /*device*/, Variable& /*spare*/, std::span<const int64_t> values) {
   return values.data();

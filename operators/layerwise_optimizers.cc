@@ -32,15 +32,15 @@ struct Lars {
     T* squares = workspace<T>(context.scratch[2], 2);
     sum_of_squares(device, squares, before.size(), [=] HOST_DEVICE(int64_t i) { return before[i]; });
     sum_of_squares(device, squares + 1, values.size(), [=] HOST_DEVICE(int64_t i) { return values[i]; });
-    const auto rule = [=] HOST_DEVICE {
+    const auto local_rate = [=] HOST_DEVICE {
       const T size = std::sqrt(squares[0]);
       const T slope = std::sqrt(squares[1]);
-      const T lr = size > 0 && slope > 0 ? rate[0] * trust * size / (slope + decay * size) : rate[0];
-      return [=](T g, T& p, T& v) {
-        v = mu * v + lr * (g + decay * p);
-        p -= v;
-      };
+      return size > 0 && slope > 0 ? rate[0] * trust * size / (slope + decay * size) : rate[0];
     };
+    const AtRate rule(local_rate, [=] HOST_DEVICE(T lr, T g, T & p, T & v) {
+      v = mu * v + lr * (g + decay * p);
+      p -= v;
+    });
     update<T, OtherRows::kSeeZero>(device, context.scratch[1], gradient, rule, parameter, velocity);
   }
 };
@@ -61,12 +61,10 @@ struct Lamb {
   static void run(Device& device, Context& context, Updated shaped, const Variable& gradient, In<T> rate, Updated,
                   Updated, const Variable& /*power1*/, const Variable& /*power2*/, float decay, float beta1,
                   float beta2, float epsilon, Update<T> parameter, Update<T> mean, Update<T> square) {
-    const auto moments = [=] HOST_DEVICE {
-      return [=](T g, T& m, T& v) {
-        m = beta1 * m + (1 - beta1) * g;
-        v = beta2 * v + (1 - beta2) * g * g;
-      };
-    };
+    const Plainly moments{[=] HOST_DEVICE(T g, T & m, T & v) {
+      m = beta1 * m + (1 - beta1) * g;
+      v = beta2 * v + (1 - beta2) * g * g;
+    }};
     merge_and_update<T, OtherRows::kSeeZero>(device, context, gradient, moments, mean, square);
 
     const int64_t count = shaped.meta().count();

@@ -58,6 +58,33 @@ struct MulBackward {
 };
 OARLOCK_REGISTER_OP(MulBackward, float, double);
 
+// Matrices that lie `step` elements apart.
+template <class T>
+struct Matrices {
+  Matrix<T> first;
+  int64_t step;
+
+  Matrix<T> operator[](int64_t index) const {
+    return {first.data + index * step, first.rows, first.columns, first.transposed};
+  }
+};
+
+template <class T>
+Matrices<T> transposed(const Matrices<T>& matrices) {
+  return {transposed(matrices.first), matrices.step};
+}
+
+// With an `out_step` of 0 the products are added up, as the gradients of a matrix that served the whole batch are.
+template <class Device, class T>
+void multiply(Device& device, int64_t count, T* out, int64_t out_step, const Matrices<T>& a, const Matrices<T>& b,
+              T alpha) {
+  if constexpr (Device::kIsGpu) {
+    if (out_step != 0) return device.matmul(out, a.first, b.first, alpha, T{0}, {count, a.step, b.step, out_step});
+  }
+  for (int64_t i = 0; i < count; ++i)
+    device.matmul(out + i * out_step, a[i], b[i], alpha, static_cast<T>(i > 0 && out_step == 0));
+}
+
 // An operand of matmul: one matrix, or a stack of them.
 struct Stack {
   Shape batch;
@@ -75,8 +102,8 @@ struct Stack {
   int64_t width() const { return transposed ? rows : columns; }
   int64_t step() const { return batch.rank() > 0 ? rows * columns : 0; }
   template <class T>
-  Matrix<T> at(const T* data, int64_t index) const {
-    return {data + index * step(), rows, columns, transposed};
+  Matrices<T> in(const T* data) const {
+    return {{data, rows, columns, transposed}, step()};
   }
 };
 
@@ -122,9 +149,7 @@ struct Matmul {
   template <class Device, class T>
   static void run(Device& device, In<T> x, In<T> y, bool transpose_x, bool transpose_y, float alpha, Out<T> out) {
     const Product p = Product(x.shape(), y.shape(), transpose_x, transpose_y).fold_batch();
-    for (int64_t i = 0; i < p.out.batch.count(); ++i) {
-      device.matmul(out.data() + i * p.out.step(), p.x.at(x.data(), i), p.y.at(y.data(), i), T{alpha});
-    }
+    multiply(device, p.out.batch.count(), out.data(), p.out.step(), p.x.in(x.data()), p.y.in(y.data()), T{alpha});
   }
 };
 OARLOCK_REGISTER_OP(Matmul, float, double);
@@ -143,17 +168,10 @@ struct MatmulBackward {
     const Product p = Product(x.shape(), y.shape(), transpose_x, transpose_y).fold_batch();
     const Stack& target = of_y ? p.y : p.x;
     if (p.out.batch.count() == 0) device.fill(out.data(), out.size(), T{0});
-    for (int64_t i = 0; i < p.out.batch.count(); ++i) {
-      const Matrix<T> a = of_y ? transposed(p.x.at(x.data(), i)) : p.out.at(grad.data(), i);
-      const Matrix<T> b = of_y ? p.out.at(grad.data(), i) : transposed(p.y.at(y.data(), i));
-      T* result = out.data() + i * target.step();
-      const T kept =
-          i > 0 && target.step() == 0 ? 1 : 0;  // A matrix that served the whole batch adds up its gradients.
-      if (target.transposed)
-        device.matmul(result, transposed(b), transposed(a), T{alpha}, kept);
-      else
-        device.matmul(result, a, b, T{alpha}, kept);
-    }
+    const Matrices<T> a = of_y ? transposed(p.x.in(x.data())) : p.out.in(grad.data());
+    const Matrices<T> b = of_y ? p.out.in(grad.data()) : transposed(p.y.in(y.data()));
+    multiply(device, p.out.batch.count(), out.data(), target.step(), target.transposed ? transposed(b) : a,
+             target.transposed ? transposed(a) : b, T{alpha});
   }
 };
 OARLOCK_REGISTER_OP(MatmulBackward, float, double);

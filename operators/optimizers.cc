@@ -19,7 +19,7 @@ struct Sgd {
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate,
                   Update<T> parameter) {
-    const auto rule = [=] HOST_DEVICE { return [lr = rate[0]](T g, T& p) { p -= lr * g; }; };
+    const AtRate rule(Given<T>{rate}, [] HOST_DEVICE(T lr, T g, T & p) { p -= lr * g; });
     merge_and_update<T, OtherRows::kRest>(device, context, gradient, rule, parameter);
   }
 };
@@ -47,12 +47,10 @@ struct Momentum : OneAccumulator {
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated, float mu,
                   bool nesterov, Update<T> parameter, Update<T> velocity) {
-    const auto rule = [=] HOST_DEVICE {
-      return [=, lr = rate[0]](T g, T& p, T& v) {
-        v = mu * v + g;
-        p -= lr * (nesterov ? g + mu * v : v);
-      };
-    };
+    const AtRate rule(Given<T>{rate}, [=] HOST_DEVICE(T lr, T g, T & p, T & v) {
+      v = mu * v + g;
+      p -= lr * (nesterov ? g + mu * v : v);
+    });
     merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, velocity);
   }
 };
@@ -66,12 +64,10 @@ struct Adagrad : OneAccumulator {
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated,
                   float epsilon, Update<T> parameter, Update<T> moment) {
-    const auto rule = [=] HOST_DEVICE {
-      return [=, lr = rate[0]](T g, T& p, T& m) {
-        m += g * g;
-        p -= lr * g / (std::sqrt(m) + epsilon);
-      };
-    };
+    const AtRate rule(Given<T>{rate}, [=] HOST_DEVICE(T lr, T g, T & p, T & m) {
+      m += g * g;
+      p -= lr * g / (std::sqrt(m) + epsilon);
+    });
     merge_and_update<T, OtherRows::kRest>(device, context, gradient, rule, parameter, moment);
   }
 };
@@ -85,12 +81,10 @@ struct DecayedAdagrad : OneAccumulator {
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated, float decay,
                   float epsilon, Update<T> parameter, Update<T> moment) {
-    const auto rule = [=] HOST_DEVICE {
-      return [=, lr = rate[0]](T g, T& p, T& m) {
-        m = decay * m + (1 - decay) * g * g;
-        p -= lr * g / (std::sqrt(m) + epsilon);
-      };
-    };
+    const AtRate rule(Given<T>{rate}, [=] HOST_DEVICE(T lr, T g, T & p, T & m) {
+      m = decay * m + (1 - decay) * g * g;
+      p -= lr * g / (std::sqrt(m) + epsilon);
+    });
     merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, moment);
   }
 };
@@ -113,13 +107,12 @@ struct Adam {
                   Update<T> mean, Update<T> square, Update<T> beta1_power, Update<T> beta2_power) {
     T* power1 = beta1_power.all();
     T* power2 = beta2_power.all();
-    const auto rule = [=] HOST_DEVICE {
-      return [=, lr = rate[0] * std::sqrt(1 - *power2) / (1 - *power1)](T g, T& p, T& m, T& v) {
-        m = beta1 * m + (1 - beta1) * g;
-        v = beta2 * v + (1 - beta2) * g * g;
-        p -= lr * (m / (std::sqrt(v) + epsilon));
-      };
-    };
+    const auto corrected = [=] HOST_DEVICE { return rate[0] * std::sqrt(1 - *power2) / (1 - *power1); };
+    const AtRate rule(corrected, [=] HOST_DEVICE(T lr, T g, T & p, T & m, T & v) {
+      m = beta1 * m + (1 - beta1) * g;
+      v = beta2 * v + (1 - beta2) * g * g;
+      p -= lr * (m / (std::sqrt(v) + epsilon));
+    });
     if (lazy)
       merge_and_update<T, OtherRows::kRest>(device, context, gradient, rule, parameter, mean, square);
     else
@@ -147,14 +140,13 @@ struct Adamax {
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated, Updated,
                   In<T> power, float beta1, float beta2, float epsilon, Update<T> parameter, Update<T> mean,
                   Update<T> peak) {
-    const auto rule = [=] HOST_DEVICE {
-      return [=, lr = rate[0] / (1 - power[0])](T g, T& p, T& m, T& u) {
-        m = beta1 * m + (1 - beta1) * g;
-        const T faded = beta2 * u + epsilon;
-        u = std::abs(g) > faded ? std::abs(g) : faded;
-        p -= lr * (m / u);
-      };
-    };
+    const auto corrected = [=] HOST_DEVICE { return rate[0] / (1 - power[0]); };
+    const AtRate rule(corrected, [=] HOST_DEVICE(T lr, T g, T & p, T & m, T & u) {
+      m = beta1 * m + (1 - beta1) * g;
+      const T faded = beta2 * u + epsilon;
+      u = std::abs(g) > faded ? std::abs(g) : faded;
+      p -= lr * (m / u);
+    });
     merge_and_update<T, OtherRows::kSeeZero>(device, context, gradient, rule, parameter, mean, peak);
   }
 };
@@ -172,15 +164,13 @@ struct Adadelta {
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, Updated, Updated, float rho,
                   float epsilon, Update<T> parameter, Update<T> squared_gradients, Update<T> squared_steps) {
-    const auto rule = [=] HOST_DEVICE {
-      return [=](T g, T& p, T& gradients, T& steps) {
-        gradients = rho * gradients + (1 - rho) * g * g;
-        const T step = std::sqrt((steps + epsilon) / (gradients + epsilon)) * g;
-        steps = rho * steps + (1 - rho) * step * step;
-        // Unlike the paper, Fluid moves by a step that already sees the new mean.
-        p -= std::sqrt((steps + epsilon) / (gradients + epsilon)) * g;
-      };
-    };
+    const Plainly rule{[=] HOST_DEVICE(T g, T & p, T & gradients, T & steps) {
+      gradients = rho * gradients + (1 - rho) * g * g;
+      const T step = std::sqrt((steps + epsilon) / (gradients + epsilon)) * g;
+      steps = rho * steps + (1 - rho) * step * step;
+      // Unlike the paper, Fluid moves by a step that already sees the new mean.
+      p -= std::sqrt((steps + epsilon) / (gradients + epsilon)) * g;
+    }};
     merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, squared_gradients, squared_steps);
   }
 };
@@ -201,14 +191,12 @@ struct RmsProp {
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated, Updated,
                   Updated, float rho, float epsilon, float momentum, bool centered, Update<T> parameter,
                   Update<T> velocity, Update<T> square, Update<T> mean) {
-    const auto rule = [=] HOST_DEVICE {
-      return [=, lr = rate[0]](T g, T& p, T& v, T& s, T& m) {
-        s = rho * s + (1 - rho) * g * g;
-        m = centered ? rho * m + (1 - rho) * g : m;
-        v = momentum * v + lr * g / std::sqrt(s - (centered ? m * m : 0) + epsilon);
-        p -= v;
-      };
-    };
+    const AtRate rule(Given<T>{rate}, [=] HOST_DEVICE(T lr, T g, T & p, T & v, T & s, T & m) {
+      s = rho * s + (1 - rho) * g * g;
+      m = centered ? rho * m + (1 - rho) * g : m;
+      v = momentum * v + lr * g / std::sqrt(s - (centered ? m * m : 0) + epsilon);
+      p -= v;
+    });
     merge_and_update<T, OtherRows::kFade>(device, context, gradient, rule, parameter, velocity, square, mean);
   }
 };
@@ -223,17 +211,15 @@ struct Ftrl : TwoAccumulators {
   template <class Device, class T>
   static void run(Device& device, Context& context, Updated, const Variable& gradient, In<T> rate, Updated, Updated,
                   float l1, float l2, float lr_power, Update<T> parameter, Update<T> squares, Update<T> linear) {
-    const auto rule = [=] HOST_DEVICE {
-      return [=, lr = rate[0]](T g, T& p, T& n, T& z) {
-        const auto root = [=](T sum) { return lr_power == -0.5F ? std::sqrt(sum) : std::pow(sum, T{-lr_power}); };
-        const T before = root(n);
-        n += g * g;
-        const T after = root(n);
-        z += g - (after - before) / lr * p;
-        // A gradient too small to square leaves `after` at 0.
-        p = std::abs(z) <= l1 || after == 0 ? 0 : ((z > 0 ? l1 : -l1) - z) / (after / lr + 2 * l2);
-      };
-    };
+    const AtRate rule(Given<T>{rate}, [=] HOST_DEVICE(T lr, T g, T & p, T & n, T & z) {
+      const auto root = [=](T sum) { return lr_power == -0.5F ? std::sqrt(sum) : std::pow(sum, T{-lr_power}); };
+      const T before = root(n);
+      n += g * g;
+      const T after = root(n);
+      z += g - (after - before) / lr * p;
+      // A gradient too small to square leaves `after` at 0.
+      p = std::abs(z) <= l1 || after == 0 ? 0 : ((z > 0 ? l1 : -l1) - z) / (after / lr + 2 * l2);
+    });
     merge_and_update<T, OtherRows::kRest>(device, context, gradient, rule, parameter, squares, linear);
   }
 };

@@ -63,10 +63,13 @@ Ints integers_to_host(Device& device, const Variable& numbers) {
   require(numbers.kind() == VarKind::kTensor, "{} stands where whole numbers are needed", numbers.meta());
   const Tensor& tensor = numbers.tensor();
   Ints values(tensor.count());
-  for (int64_t i = 0; i < tensor.count(); ++i) {
-    values[i] = tensor.dtype() == DType::kInt32 ? to_host(device, tensor.data<int32_t>() + i)
-                                                : to_host(device, tensor.data<int64_t>() + i);
+  if (tensor.dtype() != DType::kInt32) {
+    to_host(device, values.data(), tensor.data<int64_t>(), tensor.count());
+    return values;
   }
+  std::vector<int32_t> narrow(tensor.count());
+  to_host(device, narrow.data(), tensor.data<int32_t>(), tensor.count());
+  std::ranges::copy(narrow, values.begin());
   return values;
 }
 

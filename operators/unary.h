@@ -8,6 +8,16 @@
 
 namespace oarlock {
 
+// An op's attributes as values of its element type. nvcc lets no lambda capture a pack.
+template <class Self, class T, class Indices>
+struct WithParameters;
+template <class Self, class T, size_t... kIndex>
+struct WithParameters<Self, T, std::index_sequence<kIndex...>> {
+  T values[sizeof...(kIndex) + 1];
+  HOST_DEVICE T of(T x) const { return Self::of(x, values[kIndex]...); }
+  HOST_DEVICE T back(T value, T grad) const { return Self::back(value, grad, values[kIndex]...); }
+};
+
 // `Self::of` gives the value, unless the device has it as `Self::kFunction`. Parameters are the op's attributes.
 template <class Self, class... Parameters>
 struct Unary {
@@ -19,7 +29,8 @@ struct Unary {
     if constexpr (requires { Self::kFunction; }) {
       device.apply(Self::kFunction, out.data(), x.data(), x.size());
     } else {
-      device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = Self::of(x[i], static_cast<T>(parameters)...); });
+      const WithParameters<Self, T, std::index_sequence_for<Parameters...>> function{{static_cast<T>(parameters)...}};
+      device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = function.of(x[i]); });
     }
   }
 };
@@ -41,8 +52,8 @@ struct Smooth : Unary<Self, Parameters...> {
     }
     template <class Device, class T>
     static void run(Device& device, In<T> value, In<T> grad, Parameters... parameters, Out<T> out) {
-      device.map(out.size(),
-                 [=] HOST_DEVICE(int64_t i) { out[i] = Self::back(value[i], grad[i], static_cast<T>(parameters)...); });
+      const WithParameters<Self, T, std::index_sequence_for<Parameters...>> function{{static_cast<T>(parameters)...}};
+      device.map(out.size(), [=] HOST_DEVICE(int64_t i) { out[i] = function.back(value[i], grad[i]); });
     }
   };
 };

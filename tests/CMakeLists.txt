@@ -12,3 +12,7 @@ add_test(NAME oarlock_tests COMMAND oarlock_tests)
 add_executable(call_runner EXCLUDE_FROM_ALL operators/variations/call_runner.cc)
 oarlock_configure(call_runner)
 target_link_libraries(call_runner PRIVATE oarlock_framework oarlock_operators nlohmann_json::nlohmann_json)
+
+if(NOT OARLOCK_SANITIZE)
+  add_subdirectory(stand_in)
+endif()

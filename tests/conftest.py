@@ -1,6 +1,7 @@
 """Options and fixtures that all tests share."""
 
 import compileall
+import contextlib
 import functools
 import os
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import devices
 from cluster import Cluster, Processes
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -28,6 +30,12 @@ CLUSTER_VARIABLES = (
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests, which are marked `full`")
+    parser.addoption(
+        "--device",
+        choices=["cpu", "stand-in", "cuda"],
+        default="cpu",
+        help="where the executors of the tests' own process run; tests/gpu needs one of the last two",
+    )
 
 
 def pytest_configure(config):
@@ -35,6 +43,7 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(CLUSTER_VARIABLES):
             del os.environ[name]
+    devices.select(config.getoption("--device"))
     # Tests start hundreds of interpreters. Under PYTHONDONTWRITEBYTECODE each would compile the package anew.
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(ROOT / "python" / "oarlock", quiet=2)
@@ -42,6 +51,10 @@ def pytest_configure(config):
     # A shell's background job ignores SIGINT, and so would every child. A handler, unlike that, is reset by exec.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path == ROOT / "tests" / "gpu" and config.getoption("--device") == "cpu") or None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -64,6 +77,14 @@ def fresh_fluid(monkeypatch):
         scope._set_progress(0, 0, 1)  # A seed, so that first values are the same in every run.
         with fluid.scope_guard(scope):
             yield
+
+
+@pytest.fixture(autouse=True)
+def chosen_device(request):
+    """The tests of tests/gpu name their places themselves."""
+    moved = request.config.getoption("--device") != "cpu" and request.path.parent.name != "gpu"
+    with devices.executors_on_gpu() if moved else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -121,6 +121,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="a folder with Criteo rows in train/ and test/")
     for peer in PEERS:
         parser.add_argument(f"--{peer}", type=Path, metavar="ENV", help="the folder of the environment that holds it")
+    parser.add_argument("--gpu", action="store_true", help="train on GPU 0; not with TensorFlow")
     parser.add_argument("--repeat", type=int, default=1, help="rounds; the best of each contender counts")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     arguments = parser.parse_args()
@@ -128,6 +129,10 @@ def main() -> None:
         parser.error(f"there is no workload {min(unknown)}; there are {', '.join(WORKLOADS)}")
     if arguments.repeat < 1 or not all(any(arguments.data.glob(f"{split}/*")) for split in ("train", "test")):
         parser.error("--repeat must be at least 1, and --data must hold files in train/ and test/")
+    if arguments.gpu and arguments.tensorflow:
+        parser.error("--gpu does not go with --tensorflow")
+    if arguments.gpu:
+        os.environ["BENCHMARK_ON_GPU"] = "1"
     peers = {peer: getattr(arguments, peer).absolute() for peer in PEERS if getattr(arguments, peer)}
     contenders = {"oarlock": Path(sys.prefix), **peers}
     with tempfile.TemporaryDirectory() as work:

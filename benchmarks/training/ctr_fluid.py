@@ -14,7 +14,19 @@ from paddle.fluid import layers
 from paddle.fluid.incubate.fleet.base.role_maker import PaddleCloudRoleMaker
 from paddle.fluid.incubate.fleet.parameter_server.distribute_transpiler import fleet
 from paddle.fluid.incubate.fleet.parameter_server.distribute_transpiler.distributed_strategy import StrategyFactory
-from workloads import CROSS_LAYERS, DENSE, SLOTS, Model, Workload, auc, batches, from_command_line, report, time_passes
+from workloads import (
+    CROSS_LAYERS,
+    DENSE,
+    ON_GPU,
+    SLOTS,
+    Model,
+    Workload,
+    auc,
+    batches,
+    from_command_line,
+    report,
+    time_passes,
+)
 
 OPTIMIZERS = {
     "adam": fluid.optimizer.Adam,
@@ -129,7 +141,7 @@ def main() -> None:
     fluid.default_startup_program().random_seed = 1
     inputs, _, loss = network(model)
     optimizer = OPTIMIZERS[model.optimizer](model.rate)
-    exe = fluid.Executor(fluid.CPUPlace())
+    exe = fluid.Executor(fluid.CUDAPlace(0) if ON_GPU else fluid.CPUPlace())
     if local:
         optimizer.minimize(loss)
         program, worker, workers = fluid.default_main_program(), 0, 1

@@ -2,7 +2,7 @@
 
 import torch
 from torch.nn import functional
-from workloads import CROSS_LAYERS, DENSE, SLOTS, Model, auc, batches, from_command_line, report, time_passes
+from workloads import CROSS_LAYERS, DENSE, ON_GPU, SLOTS, Model, auc, batches, from_command_line, report, time_passes
 
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> torch.nn.Linear:
@@ -64,21 +64,27 @@ def main() -> None:
     torch.manual_seed(1)
     torch.set_num_threads(workload.threads)
     torch.set_flush_denormal(True)
-    network = Network(workload.model)
+    device = "cuda" if ON_GPU else "cpu"
+    network = Network(workload.model).to(device)
     optimizers = make_optimizers(workload.model, network)
     train = [tuple(map(torch.from_numpy, batch)) for batch in batches(folder, "train", workload.batch)]
+    if ON_GPU:
+        train = [tuple(column.pin_memory() for column in batch) for batch in train]
     test = batches(folder, "test", 1000)
 
     def one_pass() -> None:
         for batch in train:
-            network.loss(*batch).backward()
+            network.loss(*(column.to(device, non_blocking=True) for column in batch)).backward()
             for optimizer in optimizers:
                 optimizer.step()
                 optimizer.zero_grad()
+        if ON_GPU:
+            torch.cuda.synchronize()
 
     one_pass()
     with torch.no_grad():
-        scores = [network.scores(torch.from_numpy(dense), torch.from_numpy(ids)).numpy() for dense, ids, _ in test]
+        inputs = ([torch.from_numpy(column).to(device) for column in batch[:2]] for batch in test)
+        scores = [network.scores(*each).cpu().numpy() for each in inputs]
     report(time_passes(one_pass, len(train) * workload.batch), auc(scores, [batch[2] for batch in test]))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gzip
 import json
+import os
 import time
 import zlib
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 
 DENSE, SLOTS = 13, 26
 CROSS_LAYERS = 3
+ON_GPU = "BENCHMARK_ON_GPU" in os.environ  # Set by compare.py.
 
 
 class Model(NamedTuple):

@@ -1,4 +1,5 @@
 // Datasets and the training loop, for oarlock.fluid.dataset and oarlock.data.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
@@ -150,7 +151,7 @@ nb::object next_tensors(Pass& pass, const Feeds& feeds, size_t batch_size) {
 
 void make_loop(TrainingLoop* self, const Program& program, Scope& scope, Pass& pass, const Feeds& feeds,
                size_t batch_size, int threads, TableClient* client, bool send_positions, const Names& fetches,
-               int64_t report_period, nb::handle report, nb::handle poll) {
+               int64_t report_period, nb::handle report, nb::handle poll, std::optional<int> gpu) {
   LoopOptions options{feeds.variables, batch_size, threads, client, send_positions, fetches, report_period};
   options.report = [report = share(report), fetches](const LoopProgress& progress, const Runner& runner) {
     std::vector<Tensor> values(fetches.size());
@@ -168,6 +169,7 @@ void make_loop(TrainingLoop* self, const Program& program, Scope& scope, Pass& p
     check_signals();
     return nb::cast<bool>((*poll)());
   };
+  options.gpu = gpu;
   new (self) TrainingLoop(program, scope, pass, std::move(options));
 }
 
@@ -243,7 +245,7 @@ void bind_dataset(nb::module_& parent) {
           WhileUnlocked());
   nb::class_<TrainingLoop>(module, "TrainingLoop")
       .def("__init__", &make_loop, "program"_a, "scope"_a, "data"_a, "feeds"_a, "batch_size"_a, "threads"_a,
-           "client"_a.none(), "send_positions"_a, "fetches"_a, "report_period"_a, "report"_a, "poll"_a,
+           "client"_a.none(), "send_positions"_a, "fetches"_a, "report_period"_a, "report"_a, "poll"_a, "gpu"_a.none(),
            nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 8>())
       .def("run", &TrainingLoop::run, WhileUnlocked())
       .def("out_of_data", &TrainingLoop::out_of_data)

@@ -26,11 +26,12 @@ void check_signals() {
 // The runners of one plan. The caller keeps the scope alive while it runs, and uses it on one thread at a time.
 class Replicas {
  public:
-  Replicas(const Program& program, Names feeds, Names fetches, Scope& scope, int count, TableClient* client)
+  Replicas(const Program& program, Names feeds, Names fetches, Scope& scope, int count, TableClient* client,
+           std::optional<int> gpu)
       : feeds_(std::move(feeds)), fetches_(std::move(fetches)) {
     const std::shared_ptr<const Plan> plan = compile(program, feeds_, fetches_);
     for (int i = 0; i < count; ++i)
-      runners_.emplace_back(plan, scope, RunnerOptions{default_threads(), i, client, &check_signals});
+      runners_.emplace_back(plan, scope, RunnerOptions{default_threads(), i, client, &check_signals, gpu});
   }
 
   Replicas(const Replicas&) = delete;
@@ -118,8 +119,8 @@ void bind_executor(nb::module_& module) {
   module.def("set_profiling", &profiler::set_enabled);
   module.def("take_profile", &take_profile);
   nb::class_<Replicas>(module, "Replicas")
-      .def(nb::init<const Program&, Names, Names, Scope&, int, TableClient*>(), "program"_a, "feeds"_a, "fetches"_a,
-           "scope"_a, "count"_a, "client"_a.none(), nb::keep_alive<1, 7>())
+      .def(nb::init<const Program&, Names, Names, Scope&, int, TableClient*, std::optional<int>>(), "program"_a,
+           "feeds"_a, "fetches"_a, "scope"_a, "count"_a, "client"_a.none(), "gpu"_a.none(), nb::keep_alive<1, 7>())
       .def("run", &Replicas::run);
 }
 

@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {
   bind_scope(module);
   bind_hash_table(module);
   bind_executor(module);
+  bind_gpu(module);
   bind_predictor(module);
   bind_state(module);
   bind_dataset(module);

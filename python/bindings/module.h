@@ -16,6 +16,7 @@ void bind_scope(nb::module_& module);
 void bind_hash_table(nb::module_& module);
 
 void bind_executor(nb::module_& module);
+void bind_gpu(nb::module_& module);
 
 void bind_predictor(nb::module_& module);
 

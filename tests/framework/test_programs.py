@@ -210,8 +210,6 @@ def test_settings_that_cannot_be_honoured_are_refused(monkeypatch):
     strategy.gradient_scale_strategy = fluid.BuildStrategy.GradientScaleStrategy.One
     with pytest.raises(Error, match="always average"):
         compiled.with_data_parallel(build_strategy=strategy)
-    with pytest.raises(Error, match="no CUDA"):
-        fluid.ParallelExecutor(use_cuda=True)
     monkeypatch.setenv("CPU_NUM", "two")
     with pytest.raises(Error, match="CPU_NUM is 'two'"):
         compiled.with_data_parallel()

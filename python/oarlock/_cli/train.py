@@ -1,6 +1,7 @@
 """`oarlock train`."""
 
 import math
+import re
 from typing import Any
 
 import click
@@ -39,6 +40,12 @@ class _Rate(click.FloatRange):
         return rate
 
 
+def _device(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    if not re.fullmatch(r"cpu|gpu(:[0-9]{1,9})?", value):
+        raise click.BadParameter("it must be cpu, gpu or gpu:N.")
+    return value
+
+
 def _columns(flag: str, help: str) -> Any:
     return click.option(flag, metavar="COLUMNS", multiple=True, help=help)
 
@@ -70,6 +77,7 @@ def _columns(flag: str, help: str) -> Any:
 @click.option(
     "--threads", type=_PROCESSES, default=1, help="For each trainer. With more than 1, results vary a little."
 )
+@click.option("--device", default="cpu", callback=_device, help="cpu, gpu or gpu:N. Servers and --test use the CPU.")
 @click.option("--servers", type=_PROCESSES, help="Train on this many local parameter servers.")
 @click.option("--trainers", type=_PROCESSES, help="Train in this many local processes, in step.")
 @click.option("--checkpoint-steps", type=_COUNT, default=10_000, help="Steps between checkpoints within a pass.")
@@ -80,17 +88,18 @@ def command(files: tuple[str, ...], test: tuple[str, ...], group: str | None, **
     It prints what it made of the files; the options overrule that. Run the same command again to resume.
     """
     from oarlock._train import layout, progress, session
-    from oarlock._train.fit import Run
+    from oarlock._train.fit import Run, place_of
 
     if group is not None and not test:
         raise click.UsageError("--group needs --test.")
+    place_of(options["device"])  # Before the files are read.
     progress.show_warnings_plainly()
     label = options.pop("label")
     roles = {"label": [] if label is None else [label]}
     for flag in ("number", "category", "list", "ignore"):
         roles[flag] = [name.strip() for names in options.pop(flag) for name in names.split(",")]
     servers, trainers = options.pop("servers"), options.pop("trainers")
-    how = ("output", "passes", "threads", "checkpoint_steps", "max_bad_lines", "tensorboard")
+    how = ("output", "passes", "threads", "device", "checkpoint_steps", "max_bad_lines", "tensorboard")
     run = Run(files=layout.list_files(files), hints=take_hints(options), **{name: options.pop(name) for name in how})
     cluster = (servers or 1, trainers or 1) if servers or trainers else None
     session.train(run, session.decide(run, roles, **options), cluster, layout.list_files(test), group)

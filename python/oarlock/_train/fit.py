@@ -33,9 +33,18 @@ class Run:
     hints: Hints
     passes: int
     threads: int
+    device: str  # cpu, gpu or gpu:N.
     checkpoint_steps: int
     max_bad_lines: int
     tensorboard: bool
+
+
+def place_of(device: str, trainer: int = 0) -> fluid.CPUPlace | fluid.CUDAPlace:
+    """Trainers take the GPUs in turn, unless one is named."""
+    if device == "cpu":
+        return fluid.CPUPlace()
+    places = fluid.cuda_places(None if device == "gpu" else int(device.removeprefix("gpu:")))
+    return places[trainer % len(places)]
 
 
 def log_writer(folder: Path) -> Any:
@@ -104,7 +113,8 @@ def fit(run: Run, fleet: Any = None) -> None:
         fleet.init_server()
         return fleet.run_server()
 
-    executor, program = fluid.Executor(fluid.CPUPlace()), fluid.default_main_program()
+    executor = fluid.Executor(place_of(run.device, 0 if fleet is None else fleet.worker_index()))
+    program = fluid.default_main_program()
     if fleet is not None:
         fleet.init_worker()
     executor.run(fluid.default_startup_program())

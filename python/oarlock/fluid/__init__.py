@@ -40,6 +40,7 @@ from oarlock.fluid.framework import (
     Program,
     Variable,
     cpu_places,
+    cuda_places,
     default_main_program,
     default_startup_program,
     get_flags,

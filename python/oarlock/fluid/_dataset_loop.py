@@ -221,6 +221,7 @@ def run(
             report_period=1 if watched else report_period,
             report=on_step,
             poll=poll,
+            gpu=executor._gpu,
         )
 
         def save() -> None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.errors import Error
-from oarlock.fluid.core import CPUPlace, Scope
-from oarlock.fluid.framework import Program, cpu_places, default_main_program
+from oarlock.fluid.core import CPUPlace, CUDAPlace, Scope
+from oarlock.fluid.framework import Program, cpu_places, cuda_places, default_main_program
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy", "ParallelExecutor"]
 
@@ -71,7 +71,10 @@ class CompiledProgram:
             raise TypeError(f"expected a Program, but got {type(program_or_graph).__name__}")
         self._program = program_or_graph
         self._build_strategy = build_strategy
-        self._replicas = 1
+        self._place_count: int | None = 1  # None leaves it to the executor's kind of place.
+
+    def _replicas_on(self, place: CPUPlace | CUDAPlace) -> int:
+        return self._place_count or len(cuda_places() if isinstance(place, CUDAPlace) else cpu_places())
 
     def with_data_parallel(
         self,
@@ -79,9 +82,11 @@ class CompiledProgram:
         build_strategy: BuildStrategy | None = None,
         exec_strategy: ExecutionStrategy | None = None,
         share_vars_from: CompiledProgram | None = None,
-        places: Sequence[CPUPlace] | CPUPlace | None = None,
+        places: Sequence[CPUPlace | CUDAPlace] | CPUPlace | CUDAPlace | None = None,
     ) -> CompiledProgram:
-        """Replicas share the scope's parameters, so `share_vars_from` is ignored."""
+        """One replica for each of `places`. All run on the executor's own place, so several GPUs give Fluid's results
+        but the speed of one. They share the scope's parameters, so `share_vars_from` is ignored.
+        """
         strategy = build_strategy or self._build_strategy or BuildStrategy()
         if strategy.gradient_scale_strategy != BuildStrategy.GradientScaleStrategy.CoeffNumDevice:
             raise Error(
@@ -89,7 +94,7 @@ class CompiledProgram:
             )
         if loss_name is not None:
             self._program.global_block().var(loss_name)
-        self._replicas = 1 if isinstance(places, CPUPlace) else len(places or cpu_places())
+        self._place_count = 1 if isinstance(places, CPUPlace | CUDAPlace) else len(places or ()) or None
         return self
 
 
@@ -113,16 +118,14 @@ class ParallelExecutor:
     ) -> None:
         from oarlock.fluid.executor import Executor, global_scope
 
-        if use_cuda:
-            raise Error("Oarlock has no CUDA back end: pass use_cuda=False")
         self._compiled = CompiledProgram(main_program or default_main_program())
         self._compiled.with_data_parallel(loss_name, build_strategy, exec_strategy)
         self._scope: Scope = share_vars_from._scope if share_vars_from else scope or global_scope()
-        self._executor = Executor()
+        self._executor = Executor(cuda_places()[0] if use_cuda else CPUPlace())
 
     @property
     def device_count(self) -> int:
-        return self._compiled._replicas
+        return self._compiled._replicas_on(self._executor.place)
 
     def run(self, fetch_list: Any, feed: Any = None, feed_dict: Any = None, return_numpy: bool = True) -> list[Any]:
         feed = feed_dict if feed is None else feed

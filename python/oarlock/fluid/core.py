@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,6 +37,7 @@ __all__ = [
     "VarDesc",
     "ZeroCopyTensor",
     "create_paddle_predictor",
+    "get_cuda_device_count",
     "is_compiled_with_cuda",
 ]
 
@@ -100,9 +102,40 @@ class CPUPlace:
 
 
 class CUDAPlace:
+    """A GPU. Making one starts the driver, and raises an Error that says what is missing if it cannot be used."""
+
     def __init__(self, device_id: int) -> None:
-        raise Error(f"cannot use GPU {device_id}: Oarlock has no CUDA back end. Use fluid.CPUPlace().")
+        self._id = operator.index(device_id)
+        try:
+            count = _core.count_gpus()
+        except Error as error:
+            raise Error(f"cannot use GPU {self._id}: {error}") from None
+        if not 0 <= self._id < count:
+            raise Error(f"cannot use GPU {self._id}: this process sees {count}, numbered from 0")
+
+    def get_device_id(self) -> int:
+        return self._id
+
+    gpu_device_id = get_device_id
+
+    def __repr__(self) -> str:
+        return f"CUDAPlace({self._id})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CUDAPlace) and other._id == self._id
+
+    def __hash__(self) -> int:
+        return hash((CUDAPlace, self._id))
 
 
 def is_compiled_with_cuda() -> bool:
-    return False
+    """Whether this build has the CUDA back end. It says nothing of a driver or a GPU, and touches neither."""
+    return _core.has_gpu_backend()
+
+
+def get_cuda_device_count() -> int:
+    """0 if the back end, the driver or a GPU is missing."""
+    try:
+        return _core.count_gpus()
+    except Error:
+        return 0

@@ -16,7 +16,7 @@ from oarlock.fluid import _cluster, _flags, _replicas
 from oarlock.fluid._dtypes import convert_dtype
 from oarlock.fluid._program import name_of
 from oarlock.fluid.compiler import CompiledProgram
-from oarlock.fluid.core import CPUPlace, LoDTensor, Scope
+from oarlock.fluid.core import CPUPlace, CUDAPlace, LoDTensor, Scope
 from oarlock.fluid.framework import Program, default_main_program
 
 __all__ = ["Executor", "FetchHandler", "global_scope", "scope_guard"]
@@ -108,10 +108,11 @@ def _to_numpy(name: str, tensor: LoDTensor | list[LoDTensor]) -> Any:
 
 
 class Executor:
-    def __init__(self, place: CPUPlace | None = None) -> None:
-        if place is not None and not isinstance(place, CPUPlace):
+    def __init__(self, place: CPUPlace | CUDAPlace | None = None) -> None:
+        if place is not None and not isinstance(place, CPUPlace | CUDAPlace):
             raise TypeError(f"expected a place such as fluid.CPUPlace(), but got {place!r}")
         self.place = place or CPUPlace()
+        self._gpu = place.get_device_id() if isinstance(place, CUDAPlace) else None
         self._closed = False
 
     def close(self) -> None:
@@ -140,7 +141,7 @@ class Executor:
         """
         if use_prune:
             raise Error("Oarlock has no use_prune; run program.clone(for_test=True) to leave out the updates")
-        replicas = program._replicas if isinstance(program, CompiledProgram) else 1
+        replicas = program._replicas_on(self.place) if isinstance(program, CompiledProgram) else 1
         program = self._plain_program(program)
         scope = global_scope() if scope is None else scope
         if program._serve is not None:
@@ -149,7 +150,7 @@ class Executor:
         fetches = _fetch_names(fetch_list)
         # No comprehension, whose frame would come between a warning and the user's line before Python 3.12.
         feeds = list(map(functools.partial(_checked_feed, program), _replicas.deal(program, feed, replicas)))
-        results = _step(program, scope, feeds, fetches, replicas)
+        results = _step(program, scope, feeds, fetches, replicas, self._gpu)
         if not return_merged:
             convert = _to_numpy if return_numpy else lambda _, tensor: tensor
             return [[convert(name, each) for each in parts] for name, parts in zip(fetches, zip(*results))]
@@ -238,19 +239,19 @@ class Executor:
 
 
 def _step(
-    program: Program, scope: Scope, feeds: list[dict[str, Any]], fetches: list[str], replicas: int
+    program: Program, scope: Scope, feeds: list[dict[str, Any]], fetches: list[str], replicas: int, gpu: int | None
 ) -> list[list[LoDTensor]]:
     names = sorted(feeds[0])
     if any(sorted(each) != names for each in feeds[1:]):
         raise Error(f"every replica must be fed the same variables, but they got {[sorted(each) for each in feeds]}")
     cluster = _cluster.find(program, scope)
-    key = (tuple(names), tuple(fetches), replicas, cluster, _flags.changes)
+    key = (tuple(names), tuple(fetches), replicas, gpu, cluster, _flags.changes)
     plans = program._compiled.setdefault(scope, {})
     # Taken out while it runs, so that another thread makes its own.
     runners = plans.pop(key, None)
     if runners is None:
         desc, client = (program.desc, None) if cluster is None else (cluster.desc_for(program), cluster.client())
-        runners = _core.Replicas(desc, names, fetches, scope, replicas, client)
+        runners = _core.Replicas(desc, names, fetches, scope, replicas, client, gpu)
     try:
         return runners.run([[feed[name] for name in names] for feed in feeds])
     finally:

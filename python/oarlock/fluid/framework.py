@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from oarlock.errors import Error
 from oarlock.fluid._block import Block
@@ -14,7 +14,7 @@ from oarlock.fluid._flags import get_flags, set_flags
 from oarlock.fluid._operator import Operator
 from oarlock.fluid._program import Program
 from oarlock.fluid._variable import Parameter, Variable
-from oarlock.fluid.core import CPUPlace, is_compiled_with_cuda
+from oarlock.fluid.core import CPUPlace, CUDAPlace, get_cuda_device_count, is_compiled_with_cuda
 
 __all__ = [
     "Block",
@@ -24,6 +24,7 @@ __all__ = [
     "Variable",
     "convert_np_dtype_to_dtype_",
     "cpu_places",
+    "cuda_places",
     "default_main_program",
     "default_startup_program",
     "get_flags",
@@ -103,6 +104,17 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
     if not count.isdecimal() or int(count) < 1:
         raise Error(f"{'CPU_NUM' if device_count is None else 'device_count'} is {count!r}; it must be 1 or more")
     return [CPUPlace()] * int(count)
+
+
+def cuda_places(device_ids: Sequence[int] | int | None = None) -> list[CUDAPlace]:
+    """By default the GPUs that `FLAGS_selected_gpus` lists, or else all."""
+    if device_ids is not None:
+        return [CUDAPlace(each) for each in (device_ids if isinstance(device_ids, Sequence) else [device_ids])]
+    if not (selected := os.environ.get("FLAGS_selected_gpus", "").strip()):  # noqa: SIM112
+        return [CUDAPlace(each) for each in range(max(get_cuda_device_count(), 1))]  # With none, this says why.
+    if not re.fullmatch(r"[0-9]{1,9}(\s*,\s*[0-9]{1,9})*", selected):
+        raise Error(f"FLAGS_selected_gpus is {selected!r}; it must list GPUs by number, as in '0,2'")
+    return [CUDAPlace(int(each)) for each in selected.split(",")]
 
 
 def _parse_version(text: str) -> tuple[int, ...]:
