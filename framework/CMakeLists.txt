@@ -9,7 +9,7 @@ if(OARLOCK_ARCH STREQUAL "x86-64-v3")
   set_source_files_properties(processor_check.cc PROPERTIES COMPILE_OPTIONS "-march=x86-64;-DOARLOCK_NEEDS_AVX2")
 endif()
 # The other sources of gpu/ hold kernels, and belong to a back end.
-target_sources(oarlock_framework PRIVATE gpu/backend.cc gpu/gpu.cc)
+target_sources(oarlock_framework PRIVATE gpu/backend.cc gpu/gpu.cc gpu/stream.cc)
 target_link_libraries(oarlock_framework PUBLIC ${CMAKE_DL_LIBS})
 
 add_library(oarlock_framework_archive STATIC EXCLUDE_FROM_ALL

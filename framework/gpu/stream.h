@@ -60,9 +60,10 @@ inline std::array<int64_t, 3> operand_counts(ConvolutionPass pass, const Convolu
 // Call its own methods only while holding `turn`.
 class Stream : public GpuMemory {
  public:
+  // Only a back end defines this one. It comes first, so that the class's vtable lies there too.
+  void copy(void* to, const void* from, size_t size) final;
   void upload(void* to, const void* from, size_t size) final;
   void download(void* to, const void* from, size_t size) final;
-  void copy(void* to, const void* from, size_t size) final;
 
   // Throws if something has gone wrong that shows without waiting.
   virtual void confirm() = 0;
