@@ -4,45 +4,43 @@ Nothing is imported here until it is used, so that a data generator's process st
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from oarlock import data as data
-    from oarlock import errors as errors
-    from oarlock import fleet as fleet
-    from oarlock import fluid as fluid
-    from oarlock import models as models
-    from oarlock import reader as reader
-    from oarlock._tables import CountFilterEntry as CountFilterEntry
-    from oarlock._tables import ProbabilityEntry as ProbabilityEntry
-    from oarlock._tables import table as table
-    from oarlock.fluid._storage.manager import CheckpointManager as CheckpointManager
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = [
+    "CheckpointManager",
+    "CountFilterEntry",
+    "ProbabilityEntry",
+    "Table",
+    "data",
+    "data_generator",
+    "errors",
+    "fleet",
+    "fluid",
+    "models",
+    "reader",
+    "table",
+]
 
-# Each public name and the module that holds it. A submodule holds itself.
-_PUBLIC = {
+# Where each public name is defined. The others are submodules.
+_HOMES = {
     "CheckpointManager": "oarlock.fluid._storage.manager",
-    "data": "oarlock.data",
-    "CountFilterEntry": "oarlock._tables",
-    "ProbabilityEntry": "oarlock._tables",
-    "table": "oarlock._tables",
-    "errors": "oarlock.errors",
-    "fleet": "oarlock.fleet",
-    "fluid": "oarlock.fluid",
-    "models": "oarlock.models",
-    "reader": "oarlock.reader",
+    **dict.fromkeys(["CountFilterEntry", "ProbabilityEntry", "Table", "table"], "oarlock._tables"),
 }
 
-__all__ = sorted(_PUBLIC)
+if TYPE_CHECKING:
+    from oarlock import data, data_generator, errors, fleet, fluid, models, reader
+    from oarlock._tables import CountFilterEntry, ProbabilityEntry, Table, table
+    from oarlock.fluid._storage.manager import CheckpointManager
+else:
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _PUBLIC:
-        raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
-    module = importlib.import_module(_PUBLIC[name])
-    value = globals()[name] = module if module.__name__ == f"oarlock.{name}" else getattr(module, name)
-    return value
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+        if name not in _HOMES:
+            return importlib.import_module(f"oarlock.{name}")
+        value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        return value
 
 
 def __dir__() -> list[str]:

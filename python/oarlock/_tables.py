@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock import _core
+from oarlock._arguments import whole_number
 from oarlock.errors import Error
 
 _CHUNK_ROWS = 65536
@@ -26,10 +27,8 @@ class CountFilterEntry:
     max_candidates: int = dataclasses.field(default=1 << 22, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.count_filter, numbers.Integral) or not 0 <= self.count_filter <= 1 << 24:
-            raise ValueError(f"count_filter must be a whole number from 0 to 2**24, not {self.count_filter!r}")
-        if not isinstance(self.max_candidates, numbers.Integral) or self.max_candidates < 256:
-            raise ValueError(f"max_candidates must be a whole number from 256 up, not {self.max_candidates!r}")
+        whole_number("count_filter", self.count_filter, 0, 1 << 24)
+        whole_number("max_candidates", self.max_candidates, 256)
 
     def _rules(self) -> dict[str, Any]:
         return {"min_count": self.count_filter, "max_candidates": self.max_candidates}
@@ -120,11 +119,9 @@ class Table:
         A row goes if more than `max_idle_steps` steps have passed since one used it. In a table made with `click`,
         shows and clicks are multiplied by `decay`, and a row also goes if their weighted sum is then below `min_score`.
         """
-        if max_idle_steps is not None and (not isinstance(max_idle_steps, numbers.Integral) or max_idle_steps < 0):
-            raise ValueError(f"max_idle_steps must be a whole number from 0 up, not {max_idle_steps!r}")
         if not 0 <= decay <= 1 or not all(0 <= each < np.inf for each in (min_score, show_weight, click_weight)):
             raise ValueError("decay must be from 0 to 1, and min_score and the weights must not be negative")
-        idle = -1 if max_idle_steps is None else int(max_idle_steps)
+        idle = -1 if max_idle_steps is None else whole_number("max_idle_steps", max_idle_steps, 0)
         return self._rows().shrink(_core.ShrinkRule(idle, decay, min_score, show_weight, click_weight))
 
 

@@ -24,7 +24,6 @@ __all__ = [
     "Parquet",
     "from_dict",
     "head",
-    "is_parquet",
 ]
 
 _HASHING = ("size", "offset", "salt")
@@ -183,16 +182,13 @@ def from_dict(description: Mapping[str, Any]) -> Format:
         raise ValueError(f"this does not describe a {kind} format: {error}") from None
 
 
-def is_parquet(path: str | os.PathLike[str]) -> bool:
-    """Goes by the file's first bytes."""
-    from oarlock._data import sources
-
-    return sources.Location(path).starts_with(b"PAR1")
-
-
 def head(path: str | os.PathLike[str], count: int = 10, encoding: str | None = None) -> list[str]:
     """The first lines of a file, unpacked and decoded as a Dataset would. Parquet comes as CSV with a header."""
     from oarlock._data import sources
 
-    lines = sources.preview(sources.Location(path), is_parquet(path), encoding).first_lines(count)
+    lines = sources.preview(sources.Location(path), encoding).first_lines(count)
     return [line.decode(errors="replace") for line in lines]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -84,3 +84,7 @@ class MultiSlotDataGenerator(DataGenerator):
 
 class MultiSlotStringDataGenerator(MultiSlotDataGenerator):
     """For values that are already text, which saves turning them into numbers and back."""
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,7 @@
 """The exceptions and the warning that Oarlock raises."""
 
+__all__ = ["Error", "IoError", "OarlockWarning", "PeerError"]
+
 
 class Error(RuntimeError):
     """A program, a feed or an argument is wrong. Fluid scripts know it as `core.EnforceNotMet`."""

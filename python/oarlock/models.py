@@ -12,7 +12,7 @@ from typing import NamedTuple
 from oarlock import fluid
 from oarlock.fluid import Variable, layers
 
-__all__ = ["MODELS", "Bag", "Features", "dcn", "deepfm", "dnn", "fm", "lr", "wide_deep"]
+__all__ = ["Bag", "Features", "dcn", "deepfm", "dnn", "fm", "lr", "wide_deep"]
 
 
 class Bag(NamedTuple):
@@ -126,6 +126,5 @@ def dcn(
     return _dense(_stack(crossed, hidden), 1)
 
 
-MODELS: dict[str, Callable[[Features], Variable]] = {
-    model.__name__: model for model in (lr, fm, dnn, wide_deep, deepfm, dcn)
-}
+def __dir__() -> list[str]:
+    return __all__

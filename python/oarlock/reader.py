@@ -169,3 +169,7 @@ def multiprocess_reader(readers: Sequence[_Reader], use_pipe: bool = True, queue
                 pipe.close()
 
     return read
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -313,3 +313,9 @@ def test_a_report_is_written_in_one_piece(tmp_path, monkeypatch):
     dataset = counting_dataset(numbered_files(tmp_path, [1]))
     fluid.Executor().train_from_dataset(dataset=dataset, fetch_list=["n"], print_period=1)
     assert list(filter(None, pieces)) == ["step 1  n: [0]\n"]
+
+
+def test_a_folder_in_place_of_a_manager_is_refused_before_training(tmp_path):
+    dataset = counting_dataset(numbered_files(tmp_path, [10]))
+    with pytest.raises(TypeError, match="must be an oarlock.CheckpointManager, not 'saves'"):
+        run_pass(dataset, checkpoint="saves", checkpoint_steps=1000)

@@ -197,18 +197,6 @@ def test_refusals(build, error, message):
         build(fluid.data("x", [None, 4]))
 
 
-def test_the_manuals_own_layer_trains(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs" / "fluid.md").read_text()
-    names = {}
-    exec(manual.partition("## Your own layers")[2].split("```")[1].removeprefix("python"), names)
-    out = names["gate"](fluid.data("x", [None, 4]), fluid.initializer.Constant(0))
-    fluid.optimizer.SGD(1.0).minimize(layers.reduce_sum(out))
-    executor = fluid.Executor(fluid.CPUPlace())
-    executor.run(fluid.default_startup_program())
-    (weight,) = executor.run(feed={"x": X}, fetch_list=["gate_0.w_0"])
-    np.testing.assert_allclose(weight, -X.sum(0) / 4, rtol=1e-5, atol=1e-6)
-
-
 def test_tanh_is_exact_at_its_ends_and_keeps_a_nan():
     x = np.concatenate([np.geomspace(1e-30, 30, 500), -np.geomspace(1e-6, 9, 500), [0, np.inf, -np.inf, np.nan]])
     out = layers.tanh(fluid.data("x", [None], "float32"))
@@ -216,3 +204,27 @@ def test_tanh_is_exact_at_its_ends_and_keeps_a_nan():
     np.testing.assert_allclose(found, np.tanh(x), rtol=6e-7)
     assert found[-4:-1].tolist() == [0, 1, -1]
     assert np.abs(found[:-1]).max() == 1
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_log_softmax_is_exact_where_the_softmax_underflows(axis):
+    x = fluid.data("x", [None, 2])
+    x.stop_gradient = False
+    out = layers.log_softmax(x, axis)
+    found, gradient = run([out, *fluid.gradients(out, x)], x=np.float32([[0, 200], [200, 0]]))
+    assert out.name == "log_softmax_0.tmp_1"
+    assert np.array(found).tolist() == [[-200, 0], [0, -200]]
+    assert np.array(gradient).tolist() == [[1, -1], [-1, 1]]
+
+
+def test_a_group_of_layers_names_its_convolution_as_fluid_does():
+    fluid.nets.simple_img_conv_pool(fluid.data("x", [None, 1, 8, 8]), 4, 3, 2, 2, use_cudnn=False)
+    assert list(parameters()) == ["depthwise_conv2d_0.w_0", "depthwise_conv2d_0.b_0"]
+
+
+def test_a_script_finds_the_updates_by_their_role():
+    maker = fluid.core.op_proto_and_checker_maker
+    fluid.optimizer.SGD(1.0).minimize(layers.mean(layers.fc(fluid.data("x", [None, 4]), 1, bias_attr=False)))
+    ops = fluid.default_main_program().global_block().ops
+    (update,) = (op for op in ops if op.attr(maker.kOpRoleAttrName()) == int(maker.OpRole.Optimize))
+    assert update.attr(maker.kOpRoleVarAttrName()) == ["fc_0.w_0", "fc_0.w_0@GRAD"]

@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import gzip
 import io
 import json
 import math
@@ -286,7 +285,6 @@ def test_parquet_reads_like_csv(tmp_path):
     file = tmp_path / "data"
     pyarrow.parquet.write_table(table, file, row_group_size=1000)
     assert read(file, data.Parquet(COLUMNS), batch_size=1000) == expected(rows)
-    assert data.is_parquet(file)
     assert next(csv.reader(data.head(file, 1))) == table.column_names
 
     write(file, file.read_bytes()[:-100])
@@ -307,7 +305,6 @@ def test_parquet_keeps_empty_rows_and_whole_floats(tmp_path):
 def test_head_decodes(tmp_path):
     file = write(tmp_path / "data", "é\r\nb\r\nc".encode("utf-16"))
     assert data.head(file, 2) == ["é", "b"]
-    assert not data.is_parquet(file)
 
 
 def test_negatives_are_sampled_alike_in_each_pass(tmp_path):
@@ -336,13 +333,6 @@ next(batches)
 datasets[1].preload_into_memory()
 """)
     assert processes.run([sys.executable, script]).output == ""
-
-
-def test_the_example_in_the_manual(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    write(tmp_path / "clicks.csv.gz", gzip.compress(b"site,device,price,click\na,b,0,1\n"))
-    exec((ROOT / "docs" / "data.md").read_text().split("```python")[1].split("```")[0])
-    assert capsys.readouterr().out == "step 1  price: [0.]\n"
 
 
 def test_the_benchmark_runs(processes):

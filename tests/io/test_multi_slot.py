@@ -262,3 +262,10 @@ def test_variables_that_a_dataset_cannot_fill():
     ]:
         with pytest.raises(Error, match=message):
             make_dataset([block.create_var(name=name, **options)], [])
+
+
+def test_a_warning_points_at_the_script(tmp_path):
+    with pytest.warns(OarlockWarning, match="bad lines skipped") as caught:
+        dataset = make_dataset([variable("n", width=1)], [write(tmp_path / "data", "1 x\n")], max_bad_lines=1)
+        fluid.Executor().train_from_dataset(dataset=dataset)
+    assert [each.filename for each in caught] == [__file__]

@@ -172,3 +172,27 @@ def test_a_data_generator_refuses_bad_samples(samples, message):
 
     with pytest.raises(ValueError, match=message):
         Generator().run_from_memory()
+
+
+def through_a_feeder(x, values):
+    return fluid.DataFeeder([x], None).feed([(row,) for row in values])
+
+
+def through_a_loader(x, values):
+    ((feed,),) = fluid.io.DataLoader.from_generator([x], 1).set_batch_generator(lambda: [[values]])
+    return feed
+
+
+@pytest.mark.parametrize("make_feed", [lambda x, values: {"x": values}, through_a_feeder, through_a_loader])
+def test_every_way_to_feed_keeps_a_value_or_refuses_it(make_feed):
+    def fed(dtype, values):
+        with fluid.program_guard(fluid.Program()):
+            x = fluid.data("x", [None, 1], dtype)
+            return fluid.Executor().run(feed=make_feed(x, values), fetch_list=[fluid.layers.assign(x)])[0].tolist()
+
+    assert fed("int64", [[-2], [2**64 - 1], [2**53 + 1]]) == [[-2], [-1], [2**53 + 1]]
+    assert fed("int64", [[2**63]]) == [[-(2**63)]]
+    assert fed("int64", [[3.0]]) == [[3]]
+    for dtype, value in [("int64", 1.5), ("int64", 2**64), ("int32", 2**31), ("float32", None)]:
+        with pytest.raises((Error, ValueError, TypeError), match="cannot hold|does not fit|of the type object"):
+            fed(dtype, [[value]])

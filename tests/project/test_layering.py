@@ -26,7 +26,7 @@ LIBRARIES = {
 }
 # A part of the package imports only those before it.
 PYTHON_ORDER = [
-    ["errors", "_core", "_notices"],
+    ["errors", "_core", "_notices", "_warnings", "_arguments"],
     ["_compat"],
     ["reader", "data_generator", "data", "_data"],
     ["fluid", "_tables"],

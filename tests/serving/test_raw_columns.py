@@ -38,8 +38,8 @@ def test_the_server_takes_strings_and_numbers(serve, trained):
         for each in samples
     ]
     for feed in samples, typed:
-        (values,) = server.call("/m/prediction", {"feed": feed}).json["result"].values()
-        check(values, expected)
+        answer = server.call("/m/prediction", {"feed": feed, "fetch": ["probability"]})
+        check(answer.json["result"]["probability"], expected)
     refused = server.call("/m/prediction", {"feed": [samples[0], {**samples[1], "price": "cheap"}]})
     assert refused.status == 400 and all(word in refused.json["error"] for word in ("element 1", "price", "cheap"))
     assert "'site' has 20" in server.infer({**COLUMNS, "tags": COLUMNS["tags"][:3]}).json["error"]

@@ -16,6 +16,7 @@ import pytest
 
 from click_logs import HEADER, QUICK, oarlock, predictions, rows, scores, text, write, write_csv
 from oarlock import fluid, models
+from oarlock._cli.train import MODELS
 from oarlock._train import novelty, quality
 
 PROGRESS = r"pass 1/1 100%  [\d,]+ samples/s  loss 0\.\d{4}  AUC 0\.\d{4}  00:00 left"
@@ -36,13 +37,13 @@ def auc_by_pairs(predicted, labels):
     return (wins.mean() + 1) / 2
 
 
-@pytest.mark.parametrize("name", models.MODELS)
+@pytest.mark.parametrize("name", MODELS)
 def test_each_model_learns(train, test, name):
     auc, loss = scores(oarlock("train", train, "--test", test, "-o", "out", "--model", name, *QUICK).stdout)
     assert auc > 0.82 and loss < 0.52
 
 
-@pytest.mark.parametrize("name", models.MODELS)
+@pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("column", ["site", "price", "tags"])
 def test_each_model_learns_from_one_kind_of_column(train, name, column):
     ignored = ",".join(set(HEADER[1:]) - {column})
@@ -50,7 +51,7 @@ def test_each_model_learns_from_one_kind_of_column(train, name, column):
     assert scores(oarlock("train", train, "--test", train, "-o", "out", *flags).stdout)[0] > 0.58
 
 
-@pytest.mark.parametrize("name", models.MODELS)
+@pytest.mark.parametrize("name", MODELS)
 def test_all_but_logistic_regression_learn_a_pair(name):
     pairs = np.random.default_rng(0).integers(2, size=(3000, 2))
     write("pairs.csv", "click,a,b\n" + "".join(f"{a ^ b},a{a},b{b}\n" for a, b in pairs))

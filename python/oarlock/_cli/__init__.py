@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import oarlock
+from oarlock._warnings import show_warnings_plainly
 from oarlock.errors import Error
 
 # Each subcommand and its line in the help. `oarlock NAME` imports `command` from the module NAME beside this file.
@@ -45,3 +46,4 @@ class _LazyGroup(click.Group):
 @click.version_option(oarlock.__version__, prog_name="oarlock", message="%(prog)s %(version)s")
 def main() -> None:
     """Static-graph training with parameter servers, compatible with PaddlePaddle Fluid."""
+    show_warnings_plainly()

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-_FORMATS = {"delimited": "delimited", "name-value": "named_values", "libsvm": "libsvm", "libffm": "libffm"}
+_FORMATS = ["delimited", "named_values", "libsvm", "libffm"]
 _OPTIONS = [
-    click.option("--format", type=click.Choice(list(_FORMATS)), help="The kind of text.  [default: detected]"),
+    click.option("--format", type=click.Choice(_FORMATS), help="The kind of text.  [default: detected]"),
     click.option("--delimiter", metavar="CHARACTER", help="What parts the cells, or `tab`.  [default: detected]"),
     click.option("--header/--no-header", default=None, help="Whether a row names the columns.  [default: detected]"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"),
@@ -32,4 +32,4 @@ def take_hints(options: dict[str, Any]) -> Any:
     delimiter = "\t" if given["delimiter"] in ("tab", "\\t") else given["delimiter"]
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise click.BadParameter("it must be one character, or `tab`.", param_hint="--delimiter")
-    return Hints(**{**given, "format": _FORMATS.get(given["format"]), "delimiter": delimiter})
+    return Hints(**{**given, "delimiter": delimiter})

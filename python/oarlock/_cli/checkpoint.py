@@ -2,7 +2,6 @@
 
 import json
 import sys
-import warnings
 
 import click
 from tqdm import tqdm
@@ -19,7 +18,6 @@ def command() -> None:
     Each DIR is a saved folder, one checkpoint, or a CheckpointManager's root, on a disk or in an object store. A root
     stands for its newest whole checkpoint, except that `verify` checks them all.
     """
-    warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
 
 
 @command.command()

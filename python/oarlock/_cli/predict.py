@@ -18,13 +18,12 @@ def command(folder: Path, files: tuple[str, ...], **options: Any) -> None:
 
     Columns are matched by name where there is a header, and else by position, with or without the label.
     """
-    from oarlock._train import feeds, layout, progress, score
+    from oarlock._train import feeds, layout, score
     from oarlock._train.settings import Settings
 
     def show(fetched: list[Any]) -> None:
         sys.stdout.write("".join(f"{probability:.6g}\n" for probability in fetched[0].tolist()))
 
-    progress.show_warnings_plainly()
     paths = layout.list_files(files)
     score.score(folder, paths, feeds.formats(Settings.load(folder), paths, take_hints(options), labelled=False), show)
     sys.stdout.flush()

@@ -8,7 +8,7 @@ import click
 
 from oarlock._cli._file_options import file_options, take_hints
 
-_MODELS = ["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn"]
+MODELS = ["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn"]  # Functions of oarlock.models.
 _COUNT = click.IntRange(1, 2**31 - 1)
 _PROCESSES = click.IntRange(1, 1024)
 
@@ -62,7 +62,7 @@ def _columns(flag: str, help: str) -> Any:
 @_columns("--ignore", "Do not learn from these.")
 @file_options
 @click.option("--max-bad-lines", type=click.IntRange(0), default=0, help="How many unreadable lines may be skipped.")
-@click.option("--model", type=click.Choice(_MODELS), default="dcn", help="See oarlock.models.")
+@click.option("--model", type=click.Choice(MODELS), default="dcn", help="See oarlock.models.")
 @click.option("--passes", type=_COUNT, default=1, help="How often to go through the files.")
 @click.option("--learning-rate", type=_Rate(100), default=0.04, help="Adagrad's.")
 @click.option("--batch-size", type=_COUNT, help="Over all trainers.  [default: 256, less for few rows]")
@@ -87,13 +87,12 @@ def command(files: tuple[str, ...], test: tuple[str, ...], group: str | None, **
 
     It prints what it made of the files; the options overrule that. Run the same command again to resume.
     """
-    from oarlock._train import layout, progress, session
+    from oarlock._train import layout, session
     from oarlock._train.fit import Run, place_of
 
     if group is not None and not test:
         raise click.UsageError("--group needs --test.")
     place_of(options["device"])  # Before the files are read.
-    progress.show_warnings_plainly()
     label = options.pop("label")
     roles = {"label": [] if label is None else [label]}
     for flag in ("number", "category", "list", "ignore"):

@@ -11,7 +11,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from oarlock._compat.aliases import ALIASES
-from oarlock._compat.lacking import lacking
+from oarlock._compat.lacking import lacking, public_names
 
 
 def install() -> None:
@@ -60,7 +60,9 @@ class _View(ModuleType):
             module = importlib.import_module(module_name)
             return getattr(module, member) if member else module
         if name == "__all__":
-            return [member for member in dir(self) if not member.startswith("_")]
+            target, children = _target(self.__name__), _listed_children(self.__name__)
+            objects = {child for child in children if not _is_module(f"{self.__name__}.{child}")}
+            return sorted({*target.__all__, *objects} if target else children - {"__version__"})
         # `inspect` and its like probe every module for dunder names, which must not import anything.
         if not name.startswith("__"):
             if name in _listed_children(self.__name__):
@@ -74,9 +76,7 @@ class _View(ModuleType):
 
     def __dir__(self) -> list[str]:
         target = _target(self.__name__)
-        members = getattr(target, "__all__", dir(target)) if target else []
-        offered = {member for member in members if not member.startswith("_") and hasattr(self, member)}
-        return sorted(offered | _listed_children(self.__name__))
+        return sorted({*(public_names(target) if target else []), *_listed_children(self.__name__)})
 
 
 class _Importer:

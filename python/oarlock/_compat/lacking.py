@@ -33,13 +33,27 @@ def _refuse_in_object(self: Any, name: str) -> Any:
     raise AttributeError(lacking(f"{type(self).__name__}.{name}"))
 
 
+def _submodules(module: ModuleType) -> dict[str, ModuleType]:
+    return {
+        name: member
+        for name, member in vars(module).items()
+        if name[0] != "_" and isinstance(member, ModuleType) and member.__name__ == f"{module.__name__}.{name}"
+    }
+
+
+def public_names(module: ModuleType) -> list[str]:
+    return sorted({*module.__all__, *_submodules(module)})
+
+
 def explain_lacking_names(module: ModuleType) -> None:
-    """Makes a package's public modules, and the objects of their classes, say so when a name is not there."""
+    """Makes a package's public modules, and the objects of their classes, say so when a name is not there.
+
+    `dir` then shows only their public names.
+    """
     vars(module).setdefault("__getattr__", _refuse_in_module(module.__name__))
-    for name, member in list(vars(module).items()):
-        if name.startswith("_"):
-            continue
-        if isinstance(member, ModuleType) and member.__name__ == f"{module.__name__}.{name}":
-            explain_lacking_names(member)
-        elif type(member) is type and member.__module__.startswith("oarlock.") and not hasattr(member, "__getattr__"):
+    vars(module).setdefault("__dir__", lambda: public_names(module))
+    for submodule in _submodules(module).values():
+        explain_lacking_names(submodule)
+    for member in (getattr(module, name) for name in module.__all__):
+        if type(member) is type and member.__module__.startswith("oarlock.") and not hasattr(member, "__getattr__"):
             member.__getattr__ = _refuse_in_object  # type: ignore[attr-defined]

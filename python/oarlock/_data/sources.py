@@ -68,11 +68,12 @@ class Location:
 
         return self._ask(listing)
 
-    def starts_with(self, magic: bytes) -> bool:
+    def is_parquet(self) -> bool:
+        """Goes by the first bytes."""
         if not self.remote and not os.path.isfile(self.path):
             return False  # What is read from a pipe is gone.
         with self.open() as file:
-            return file.read(len(magic)) == magic
+            return file.read(4) == b"PAR1"
 
 
 def _source(
@@ -114,8 +115,8 @@ def source(location: Location, name: str, format: data.Format | None, slots: Col
     return _source(location, _core.data.Format.delimited(text), None, parquet.rows(location, columns), name)
 
 
-def preview(location: Location, is_parquet: bool, encoding: str | None) -> Any:
-    if not is_parquet:
+def preview(location: Location, encoding: str | None) -> Any:
+    if not location.is_parquet():
         return _source(location, encoding=encoding)
     from oarlock._data import parquet
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 import string
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from oarlock.errors import OarlockWarning
+from oarlock._warnings import warn
 
 if TYPE_CHECKING:
     from oarlock._train.fields import Field
@@ -82,9 +81,9 @@ def name_doubts(fields: Sequence[Field], layout: Layout) -> dict[str, str]:
     return found
 
 
-def warn(found: Iterable[str]) -> None:
+def report(found: Iterable[str]) -> None:
     messages = list(found)
     if len(messages) > _MOST_SHOWN:
         messages[_MOST_SHOWN:] = [f"there are {len(messages) - _MOST_SHOWN} more such columns"]
     for message in messages:
-        warnings.warn(message, OarlockWarning, stacklevel=2)
+        warn(message)

@@ -105,7 +105,7 @@ def formats(
             result[path] = _pair_format(settings, layout, wanted)
             if layout.names:
                 doubts = drift.name_doubts(settings.columns, layout) | doubts
-    drift.warn(doubts.values())
+    drift.report(doubts.values())
     return result
 
 

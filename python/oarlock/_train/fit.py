@@ -20,8 +20,12 @@ from oarlock._train.progress import Progress
 from oarlock._train.settings import CHECKPOINTS, LOGS, MODEL, Settings
 from oarlock.errors import Error
 from oarlock.fluid import layers
+from oarlock.fluid._storage import inference, variables
+from oarlock.fluid._storage.places import Place
+from oarlock.fluid._storage.saving import save_folder
 
 _LARGEST_BATCH = 256
+_OUTPUT = "probability"  # What requests to a server call it.
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,10 @@ def log_writer(folder: Path) -> Any:
 
 
 def open_dataset(
-    kind: str, variables: list[fluid.Variable], paths: Sequence[str], formats: Mapping[str, data.Format], skipped: int
+    kind: str, used: list[fluid.Variable], paths: Sequence[str], formats: Mapping[str, data.Format], skipped: int
 ) -> Any:
     dataset = fluid.DatasetFactory().create_dataset(kind)
-    dataset.set_use_var(variables)
+    dataset.set_use_var(used)
     dataset.set_filelist([path for path in paths if path in formats])
     dataset.set_format(formats.__getitem__)
     dataset.set_max_bad_lines(skipped)
@@ -68,14 +72,30 @@ class _Network:
         self.feeds, features = feeds.declare(settings)
         self.label = fluid.data("label", [None, 1], "float32")
         features, tally = add_novelty(features, settings.learning_rate)
-        logit = models.MODELS[settings.model](features)
+        logit = getattr(models, settings.model)(features)
         # With a sum, a row's gradient does not depend on the batch size, and nor does the accumulators' first value.
         self.loss = layers.reduce_sum(layers.sigmoid_cross_entropy_with_logits(logit, self.label)) + tally
         self.optimizer = fluid.optimizer.Adagrad(settings.learning_rate, initial_accumulator_value=3e-3)
         self.among_sampled = layers.sigmoid(logit)
         # Dropping negatives multiplied the odds by 1 / rate.
-        self.probability = layers.sigmoid(logit + math.log(settings.negative_rate))
-        self.for_predicting = add_averages(fluid.default_main_program())
+        probability = layers.sigmoid(logit + math.log(settings.negative_rate))
+        self._for_predicting = add_averages(fluid.default_main_program())
+        inference.add_output(self._for_predicting, probability.name, _OUTPUT)
+
+    def export(self, folder: Path, column_rules: bytes) -> None:
+        """The model and the rules of its columns are one save, so that a server never sees one without the other."""
+        model = inference.export(self._for_predicting, [feed.name for feed in self.feeds], [_OUTPUT])
+        files = {"oarlock-columns.json": column_rules, "__model__": model.desc.serialize_to_string()}
+        weights = variables.select(model, None)
+        save_folder(
+            Place.of(folder),
+            self._for_predicting,
+            fluid.global_scope(),
+            weights,
+            None,
+            weights_only=True,
+            other_files=files,
+        )
 
 
 def _training_data(settings: Settings, run: Run, network: _Network, fleet: Any) -> Any:
@@ -143,15 +163,7 @@ def fit(run: Run, fleet: Any = None) -> None:
             manager.save(executor, program)
     if is_first:
         progress.warn_of_one_outcome(resumed)
-        names = [feed.name for feed in network.feeds]
-        fluid.io.save_inference_model(
-            str(folder / MODEL),
-            names,
-            [network.probability],
-            executor,
-            network.for_predicting,
-            _other_files={"oarlock-columns.json": feeds.column_rules(settings)},
-        )
+        network.export(folder / MODEL, feeds.column_rules(settings))
     if fleet is not None:
         fleet.stop_worker()
     return None

@@ -110,7 +110,7 @@ def inspect(path: str, hints: Hints, lines_wanted: int, known_names: Collection[
     lines = data.head(path, lines_wanted, hints.encoding)
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     _require_text(path, [line for _, line in numbered[:100]])
-    kind = "parquet" if data.is_parquet(path) else hints.format
+    kind = "parquet" if Location(path).is_parquet() else hints.format
     if kind is None and hints.delimiter is None:
         _refuse_foreign(path, [line for _, line in numbered[:100]])
     kind = kind or _kind([line for _, line in numbered[:100]])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 import sys
 import time
-import warnings
 from collections import deque
 from typing import Any
 
@@ -13,14 +12,10 @@ import numpy as np
 from tqdm import tqdm
 
 from oarlock._train import quality
-from oarlock.errors import Error, OarlockWarning
+from oarlock._warnings import warn
+from oarlock.errors import Error
 
 _RECENT_ROWS = 20_000
-
-
-def show_warnings_plainly() -> None:
-    """Whoever has no script has no use for a line of Python."""
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
 
 class Progress:
@@ -86,11 +81,9 @@ class Progress:
         """The few rows that a resumed run had left prove nothing."""
         outcomes = {label for _, labels in self._recent for label in labels.tolist()}
         if len(outcomes) == 1 and (not resumed or self._recent_rows >= _RECENT_ROWS):
-            warnings.warn(
+            warn(
                 f"the last {self._recent_rows:,} rows that were trained on all have the label {outcomes.pop():.0f}. "
-                "Is it the right column? If the files are sorted by it, shuffle them",
-                OarlockWarning,
-                stacklevel=2,
+                "Is it the right column? If the files are sorted by it, shuffle them"
             )
 
     def close(self) -> None:

@@ -23,6 +23,8 @@ from oarlock._train.fit import Run, fit
 from oarlock._train.settings import Settings
 from oarlock.errors import Error
 
+# Files in the working folder must not hide modules. `python -P -m` would do, but Python 3.10 lacks it.
+_MEMBER = "import sys; sys.path = list(filter(None, sys.path)); from oarlock._train.member import main; main()"
 _SAMPLE_LINES = 2000
 _MEMORY_BYTES = 256 << 20  # Of files. Parsed, gzip text takes about four times as much.
 
@@ -46,7 +48,7 @@ def decide(run: Run, roles: Mapping[str, Sequence[str]], table_rows: int | None,
     print(f"{first.path}: {first.describe()}")
     columns = fields.decide(first, roles)
     print(*fields.describe(columns), sep="\n")
-    drift.warn(drift.doubts(columns, first, {at: at for at in range(len(columns))}).values())
+    drift.report(drift.doubts(columns, first, {at: at for at in range(len(columns))}).values())
 
     sizes = [Location(path).size() for path in run.files]
     in_memory = min(sizes) >= 0 and sum(sizes) <= _MEMORY_BYTES
@@ -79,9 +81,7 @@ def _fit_on_cluster(run: Run, servers: int, trainers: int) -> None:
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file, LocalMachine() as machine:
         json.dump(dataclasses.asdict(run), file)
         file.flush()
-        # -P is newer than our oldest Python; without it, -m lets files in the working folder hide modules.
-        command = [sys.executable, *(["-P"] if sys.version_info >= (3, 11) else []), "-m", "oarlock._train.member"]
-        if status := supervise(Job([*command, file.name], servers, trainers), machine):
+        if status := supervise(Job([sys.executable, "-c", _MEMBER, file.name], servers, trainers), machine):
             sys.exit(status)
 
 

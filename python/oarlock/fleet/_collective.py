@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.errors import Error, PeerError
+from oarlock.errors import PeerError
 
 _REDUCTIONS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
@@ -37,12 +37,3 @@ def once(client: Any, name: str, work: Callable[[], int]) -> int:
     if not result:
         raise PeerError(f"{name} failed on trainer {leader}")
     return int(result)
-
-
-def area_under_curve(positives: np.ndarray, negatives: np.ndarray) -> float:
-    """From the counts of each label in buckets of rising score. 0.5 if a label never came."""
-    if positives.shape != negatives.shape:
-        raise Error(f"the positive and negative counts have the shapes {positives.shape} and {negatives.shape}")
-    positive, negative = positives.ravel().astype(float), negatives.ravel().astype(float)
-    pairs = positive.sum() * negative.sum()
-    return float(positive @ (np.cumsum(negative) - negative / 2) / pairs) if pairs else 0.5

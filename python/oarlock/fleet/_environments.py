@@ -19,7 +19,7 @@ _RANK_VARIABLES = (
 )
 
 
-class Place(NamedTuple):
+class Seat(NamedTuple):
     """A process's place in a job. A job without endpoints is this process alone."""
 
     is_server: bool
@@ -27,7 +27,7 @@ class Place(NamedTuple):
     trainers: int
     endpoints: list[str]
 
-    def checked(self) -> "Place":
+    def checked(self) -> "Seat":
         for endpoint in self.endpoints:
             host, _, port = endpoint.rpartition(":")
             if not (host and port.isdecimal() and 0 < int(port) < 65536):
@@ -42,16 +42,16 @@ class Place(NamedTuple):
         return self
 
 
-def read_place(environment: Environment) -> Place:
+def read_seat(environment: Environment) -> Seat:
     environment = {name: value.strip() for name, value in environment.items() if value.strip()}
     endpoints = _listed_endpoints(environment)
     if "TRAINING_ROLE" not in environment:
         for rank_name, size_name in _RANK_VARIABLES:
             if rank_name in environment and (size := _number(environment, size_name, default=1)) > 1:
-                return _place_by_rank(environment, rank_name, size, endpoints).checked()
+                return _seat_by_rank(environment, rank_name, size, endpoints).checked()
         if not endpoints and _number(environment, "PADDLE_TRAINERS_NUM", default=1) == 1:
-            return Place(is_server=False, rank=0, trainers=1, endpoints=[])
-    return _place_by_role(environment, endpoints).checked()
+            return Seat(is_server=False, rank=0, trainers=1, endpoints=[])
+    return _seat_by_role(environment, endpoints).checked()
 
 
 def _number(environment: Environment, *names: str, default: int | None = None) -> int:
@@ -81,7 +81,7 @@ def _listed_endpoints(environment: Environment) -> list[str]:
     return [f"{host}:{ports[i % len(ports)]}" for i, host in enumerate(hosts)]
 
 
-def _place_by_role(environment: Environment, endpoints: list[str]) -> Place:
+def _seat_by_role(environment: Environment, endpoints: list[str]) -> Seat:
     """PaddleCloud's variables. In an indexed Kubernetes Job, the pod's index numbers the process."""
     if not endpoints:
         raise Error("PADDLE_PSERVERS_IP_PORT_LIST is not set, though other variables describe a cluster")
@@ -91,10 +91,10 @@ def _place_by_role(environment: Environment, endpoints: list[str]) -> Place:
         raise Error(f"TRAINING_ROLE must be TRAINER or PSERVER, not {role!r}")
     trainers = _number(environment, "PADDLE_TRAINERS_NUM", default=1 if is_old_form else None)
     if role.upper() == "PSERVER":
-        return Place(True, _server_rank(environment, endpoints), trainers, endpoints)
+        return Seat(True, _server_rank(environment, endpoints), trainers, endpoints)
     only = 0 if is_old_form or trainers == 1 else None
     rank = _number(environment, "PADDLE_TRAINER_ID", "JOB_COMPLETION_INDEX", default=only)
-    return Place(False, rank, trainers, endpoints)
+    return Seat(False, rank, trainers, endpoints)
 
 
 def _server_rank(environment: Environment, endpoints: list[str]) -> int:
@@ -119,7 +119,7 @@ def _addresses(host: str) -> set[object]:
         return set()
 
 
-def _place_by_rank(environment: Environment, rank_name: str, size: int, endpoints: list[str]) -> Place:
+def _seat_by_rank(environment: Environment, rank_name: str, size: int, endpoints: list[str]) -> Seat:
     """Slurm and MPI number all processes alike. The first ranks become the servers."""
     rank = _number(environment, rank_name)
     if not endpoints and "OARLOCK_SERVER_COUNT" not in environment:
@@ -134,7 +134,7 @@ def _place_by_rank(environment: Environment, rank_name: str, size: int, endpoint
         port = _number(environment, "PADDLE_PORT", default=int(_DEFAULT_PORT))
         hosts = _hosts_by_rank(environment, rank, size)[:servers]
         endpoints = [f"{host}:{port + i}" for i, host in enumerate(hosts)]
-    return Place(rank < servers, rank if rank < servers else rank - servers, size - servers, endpoints)
+    return Seat(rank < servers, rank if rank < servers else rank - servers, size - servers, endpoints)
 
 
 def _hosts_by_rank(environment: Environment, rank: int, size: int) -> list[str]:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock import fluid
-from oarlock.errors import Error, OarlockWarning
+from oarlock._warnings import warn
+from oarlock.errors import Error
 from oarlock.fleet import _collective
 from oarlock.fleet.role_maker import PaddleCloudRoleMaker, RoleMakerBase
 from oarlock.fleet.strategy import DistributedStrategy
+from oarlock.fluid._auc import area_under_curve
 from oarlock.fluid._program import Program, name_of
+from oarlock.fluid._server import server_program
 from oarlock.fluid._trainer import Trainer
-from oarlock.fluid.transpiler import DistributeTranspilerConfig, server_program
+from oarlock.fluid.compiler import _program_or_default
+from oarlock.fluid.transpiler import DistributeTranspilerConfig
 
 
 class Fleet:
@@ -90,7 +93,7 @@ class Fleet:
 
     def distributed_optimizer(self, optimizer: Any, strategy: Any = None) -> TranspilerOptimizer:
         """`strategy` comes from StrategyFactory, or is a DistributeTranspilerConfig. The default is sync."""
-        return TranspilerOptimizer(optimizer, strategy, self)
+        return TranspilerOptimizer(optimizer, strategy)
 
     def _distribute(self, main: Program, startup: Program, config: DistributeTranspilerConfig) -> None:
         mode = config._mode(config.sync_mode)
@@ -139,7 +142,7 @@ class Fleet:
         program = self.main_program if main_program is None else main_program
         if program is None:
             raise Error(f"fleet.{call} needs a distributed program: call minimize first")
-        return program._program if isinstance(program, fluid.CompiledProgram) else program
+        return _program_or_default(program)
 
     def save_persistables(self, executor: Any, dirname: Any, main_program: Any = None) -> None:
         """Saves one consistent cut of the servers, with this trainer's own state. Any one trainer may call it."""
@@ -230,20 +233,19 @@ class Fleet:
         if reset:
             for variable, own in zip(variables, counts):
                 variable.get_tensor().set(np.zeros_like(own))
-        return _collective.area_under_curve(*totals)
+        return area_under_curve(totals[0], totals[1], undefined=0.5)
 
 
 class TranspilerOptimizer:
     """An optimizer whose updates run on the servers."""
 
-    def __init__(self, optimizer: Any, strategy: Any = None, owner: Fleet | None = None) -> None:
+    def __init__(self, optimizer: Any, strategy: Any = None) -> None:
         if not isinstance(optimizer, fluid.optimizer.Optimizer):
             raise TypeError(f"expected an optimizer, but got {type(optimizer).__name__}")
         if not isinstance(strategy, DistributedStrategy | DistributeTranspilerConfig | None):
             raise TypeError(f"expected a strategy or a DistributeTranspilerConfig, but got {type(strategy).__name__}")
         self._optimizer = optimizer
         self._strategy = strategy or DistributedStrategy()
-        self._fleet = owner or fleet
         self._startup: Program | None = None
 
     def backward(
@@ -279,11 +281,9 @@ class TranspilerOptimizer:
         config = self._strategy
         if isinstance(config, DistributedStrategy):
             if config.get_debug_opt().get("dump_fields") or config.get_debug_opt().get("dump_param"):
-                warnings.warn(
-                    "Oarlock writes no dumps for set_debug_opt; fetch the variables instead", OarlockWarning, 3
-                )
+                warn("Oarlock writes no dumps for set_debug_opt; fetch the variables instead")
             config = config.get_program_config()
-        self._fleet._distribute(main, startup or fluid.default_startup_program(), config)
+        fleet._distribute(main, startup or fluid.default_startup_program(), config)
 
 
 fleet = Fleet()

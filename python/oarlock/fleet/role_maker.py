@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 from oarlock.errors import Error
-from oarlock.fleet._environments import Place, read_place
+from oarlock.fleet._environments import Seat, read_seat
 
 __all__ = ["PaddleCloudRoleMaker", "Role", "RoleMakerBase", "UserDefinedRoleMaker"]
 
@@ -20,48 +20,48 @@ class RoleMakerBase:
     """The questions that every role maker answers."""
 
     def __init__(self) -> None:
-        self._known_place: Place | None = None
+        self._known_seat: Seat | None = None
         self._collective: Any = None  # Set by fleet.init.
 
-    def _find_place(self) -> Place:
+    def _find_seat(self) -> Seat:
         raise Error(f"{type(self).__name__} cannot find a role; use PaddleCloudRoleMaker or UserDefinedRoleMaker")
 
     @property
-    def _place(self) -> Place:
-        if self._known_place is None:
-            self._known_place = self._find_place()
-        return self._known_place
+    def _seat(self) -> Seat:
+        if self._known_seat is None:
+            self._known_seat = self._find_seat()
+        return self._known_seat
 
     def generate_role(self) -> None:
         """Finds the role now. Otherwise the first question does, so a script may set variables until then."""
-        self._known_place = self._place
+        self._known_seat = self._seat
 
     def is_server(self) -> bool:
-        return self._place.is_server
+        return self._seat.is_server
 
     def is_worker(self) -> bool:
-        return not self._place.is_server
+        return not self._seat.is_server
 
     def is_first_worker(self) -> bool:
-        return self.is_worker() and self._place.rank == 0
+        return self.is_worker() and self._seat.rank == 0
 
     def worker_index(self) -> int:
         """This process's number among those of its role."""
-        return self._place.rank
+        return self._seat.rank
 
     def server_index(self) -> int:
         """This process's number among those of its role."""
-        return self._place.rank
+        return self._seat.rank
 
     def worker_num(self) -> int:
-        return self._place.trainers
+        return self._seat.trainers
 
     def server_num(self) -> int:
-        return len(self._place.endpoints)
+        return len(self._seat.endpoints)
 
     def get_pserver_endpoints(self) -> list[str]:
         """Each server's host:port. Empty when this process is the whole job."""
-        return list(self._place.endpoints)
+        return list(self._seat.endpoints)
 
     def get_trainer_endpoints(self) -> list[str]:
         """Always empty: trainers listen on no port."""
@@ -76,8 +76,8 @@ class RoleMakerBase:
         self._joined().all_reduce_worker(input, output, mode)
 
     def to_string(self) -> str:
-        role, place = "server" if self.is_server() else "trainer", self._place
-        return f"{role} {place.rank} of a job with {place.trainers} trainers and the servers {place.endpoints}"
+        role, seat = "server" if self.is_server() else "trainer", self._seat
+        return f"{role} {seat.rank} of a job with {seat.trainers} trainers and the servers {seat.endpoints}"
 
     def _joined(self) -> Any:
         if self._collective is None:
@@ -96,8 +96,8 @@ class PaddleCloudRoleMaker(RoleMakerBase):
             raise Error("Oarlock trains with parameter servers; it has no collective mode")
         super().__init__()
 
-    def _find_place(self) -> Place:
-        return read_place(os.environ)
+    def _find_seat(self) -> Seat:
+        return read_seat(os.environ)
 
 
 class UserDefinedRoleMaker(RoleMakerBase):
@@ -119,4 +119,8 @@ class UserDefinedRoleMaker(RoleMakerBase):
         is_list = isinstance(server_endpoints, (list, tuple))
         if not (server_endpoints and is_list and all(isinstance(endpoint, str) for endpoint in server_endpoints)):
             raise TypeError(f'server_endpoints must be a list of "host:port", not {server_endpoints!r}')
-        self._known_place = Place(role == Role.SERVER, current_id, worker_num, list(server_endpoints)).checked()
+        self._known_seat = Seat(role == Role.SERVER, current_id, worker_num, list(server_endpoints)).checked()
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -142,3 +142,7 @@ class StrategyFactory:
     @staticmethod
     def create_geo_strategy(update_frequency: int = 100) -> GeoStrategy:
         return GeoStrategy(update_frequency)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock import _core
+from oarlock._arguments import whole_number
 from oarlock.errors import Error, PeerError
 from oarlock.fluid import _cluster
-from oarlock.fluid._program import name_of
-from oarlock.fluid.dataset import _MAX_THREADS, DatasetBase, _whole_number
-from oarlock.fluid.executor import _fetch_names
+from oarlock.fluid._program import name_of, names_of
+from oarlock.fluid.dataset import _MAX_THREADS, DatasetBase
 
 _ALL_STEPS = 2**63 - 1
 # Trainers in lockstep must stop at the same step, so this often they ask one another whether to.
@@ -154,7 +154,7 @@ def _save_for_the_others(
 
 
 def run(
-    executor: Any,
+    gpu: int | None,
     program: Any,
     dataset: Any,
     *,
@@ -172,17 +172,17 @@ def run(
 ) -> None:
     if not isinstance(dataset, DatasetBase):
         raise TypeError(f"expected a dataset from fluid.DatasetFactory, but got {type(dataset).__name__}")
+    if checkpoint is not None and not hasattr(checkpoint, "_save_position"):
+        raise TypeError(f"checkpoint must be an oarlock.CheckpointManager, not {checkpoint!r}")
     if (checkpoint is None) != (checkpoint_steps is None):
         raise ValueError("checkpoint and checkpoint_steps must be given together")
-    period = (
-        _ALL_STEPS if checkpoint_steps is None else _whole_number("checkpoint_steps", checkpoint_steps, 1, _ALL_STEPS)
-    )
-    threads = _whole_number("thread", thread, 0, _MAX_THREADS) or dataset.thread_num
-    fetches = _fetch_names(fetch_list)
+    period = _ALL_STEPS if checkpoint_steps is None else whole_number("checkpoint_steps", checkpoint_steps, 1)
+    threads = whole_number("thread", thread, 0, _MAX_THREADS) or dataset.thread_num
+    fetches = names_of(fetch_list)
     labels = list(fetch_info or fetches)
     if len(labels) != len(fetches):
         raise ValueError(f"fetch_info has {len(labels)} labels, but fetch_list has {len(fetches)} variables")
-    report_period = _whole_number("print_period", print_period, 1, _ALL_STEPS) if fetches or on_fetch else 0
+    report_period = whole_number("print_period", print_period, 1) if fetches or on_fetch else 0
     report = on_fetch or _printer(labels)
     watcher = None if fetch_handler is None else _Watcher(fetch_handler, program, scope)
     watched = [] if watcher is None else watcher.fetches
@@ -221,11 +221,11 @@ def run(
             report_period=1 if watched else report_period,
             report=on_step,
             poll=poll,
-            gpu=executor._gpu,
+            gpu=gpu,
         )
 
         def save() -> None:
-            checkpoint._save_position(executor, program, dataset, scope)
+            checkpoint._save_position(program, dataset, scope)
 
         stopped = False
         if checkpoint is None:

@@ -9,7 +9,7 @@ from oarlock import _core
 from oarlock.errors import Error
 from oarlock.fluid import unique_name
 from oarlock.fluid._dtypes import VarType, convert_dtype
-from oarlock.fluid._program import OpRole
+from oarlock.fluid._roles import OpRole
 from oarlock.fluid.framework import Operator, Parameter, Program, Variable, default_startup_program
 from oarlock.fluid.param_attr import ParamAttr
 

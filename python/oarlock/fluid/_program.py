@@ -13,27 +13,21 @@ from oarlock import _core
 from oarlock.errors import Error
 from oarlock.fluid._block import Block
 from oarlock.fluid._operator import Operator
+from oarlock.fluid._roles import TRAINING_ROLES, OpRole
 from oarlock.fluid._variable import Parameter, Variable
-
-
-class OpRole:
-    """The bits of an op's `op_role` attribute."""
-
-    Forward = 0
-    Backward = 1
-    Optimize = 2
-    RPC = 4
-    LRSched = 16
-    Loss = 256
-
-
-_TRAINING_ROLES = OpRole.Backward | OpRole.Optimize | OpRole.LRSched
 
 
 def name_of(variable: Variable | str) -> str:
     if not isinstance(variable, Variable | str):
         raise TypeError(f"expected a Variable or its name, but got {variable!r}")
     return variable if isinstance(variable, str) else variable.name
+
+
+def names_of(variables: Any) -> list[str]:
+    """Of a variable, of None, or of lists of them at any depth."""
+    if isinstance(variables, list | tuple):
+        return [name for each in variables for name in names_of(each)]
+    return [] if variables is None else [name_of(variables)]
 
 
 class Program:
@@ -44,11 +38,10 @@ class Program:
 
     def _adopt(self, desc: Any) -> None:
         self.desc = desc
-        self._version = 0
         self._compiled: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()  # By scope.
         self._seed = 0
         self.current_block_idx = 0
-        self._op_role = OpRole.Forward
+        self._op_role: int = OpRole.Forward
         self._op_role_var: list[str] = []
         self._readers: list[Any] = []
         self._cluster: Any = None
@@ -78,7 +71,6 @@ class Program:
         return program
 
     def _changed(self) -> None:
-        self._version += 1
         self._compiled.clear()
 
     @property
@@ -145,7 +137,7 @@ class Program:
                 copy.copy(variable)._attach(block, block.vars[name].desc)
             block._sync_with_cpp()
         if for_test:
-            program._keep_ops([op for op in program._all_ops() if not op._role & _TRAINING_ROLES])
+            program._keep_ops([op for op in program._all_ops() if not op._role & TRAINING_ROLES])
             for op in program._all_ops():
                 if op.has_attr("is_test"):
                     op._set_attr("is_test", True)

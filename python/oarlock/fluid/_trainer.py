@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 
 from oarlock import _core
+from oarlock._notices import announce_replaceable
 from oarlock._tables import Table
 from oarlock.errors import Error
 from oarlock.fluid import _cluster
 from oarlock.fluid._dtypes import VarType
-from oarlock.fluid._program import OpRole, Program
+from oarlock.fluid._program import Program
+from oarlock.fluid._roles import OpRole
+from oarlock.fluid._storage import background
+from oarlock.fluid._storage.loading import require_same_order
 from oarlock.fluid._variable import Variable
 
 
@@ -80,8 +84,6 @@ class Trainer:
     def _start(self, main: Program, startup: Program, scope: Any) -> None:
         client = self.client()
         if manifest := client.start(main.desc, startup.desc, self._mode, self._geo_steps, scope):
-            from oarlock.fluid._storage.loading import require_same_order
-
             require_same_order(main, manifest)
         self._scope = scope
         holder = client.holder()
@@ -111,8 +113,6 @@ class Trainer:
 
         There a load would undo the training, and a barrier would pair with a later one of the other trainers.
         """
-        from oarlock._notices import announce_replaceable
-
         self._is_setting_up = False
         if self.client().joint_calls == self._skipped_calls:
             announce_replaceable()
@@ -135,14 +135,7 @@ class Trainer:
             raise Error("the job has not started: run the startup program first")
         return {name: Table(name, self._scope) for name, held in self._held.items() if held._kind() == VarType.RAW}
 
-    @property
-    def replaces_trainer(self) -> bool:
-        """Whether this process took the place of a lost trainer in a job that went on."""
-        return bool(self.client().replaces_trainer)
-
     def close(self) -> None:
-        from oarlock.fluid._storage import background
-
         if self.closed:
             return
         client = self.client()

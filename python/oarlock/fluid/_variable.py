@@ -126,10 +126,6 @@ class Variable(VariableOperators):
     def __repr__(self) -> str:
         return self.to_string()
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
 
 class Parameter(Variable):
     """A persistable variable that optimizers update."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from oarlock._warnings import warn
 from oarlock.errors import Error
+from oarlock.fluid import layers
 from oarlock.fluid._program import name_of
-from oarlock.fluid._storage.places import warn
 from oarlock.fluid.framework import Parameter, Variable, program_guard
 
 __all__ = ["append_backward", "calc_gradient", "gradients"]
@@ -72,7 +73,6 @@ def gradients(
     no_grad_set: Variables | None = None,
 ) -> list[Variable | None]:
     """For each input, the gradient of the sum of all targets, each times its `target_gradients` if it has one."""
-    from oarlock.fluid import layers
 
     def listed(value: Any) -> list[Any]:
         return list(value) if isinstance(value, list | tuple) else [value]

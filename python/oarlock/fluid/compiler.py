@@ -98,6 +98,14 @@ class CompiledProgram:
         return self
 
 
+def _program_or_default(program: Program | CompiledProgram | None) -> Program:
+    if isinstance(program, CompiledProgram):
+        return program._program
+    if program is not None and not isinstance(program, Program):
+        raise TypeError(f"expected a Program or a CompiledProgram, but got {type(program).__name__}")
+    return default_main_program() if program is None else program
+
+
 class ParallelExecutor:
     """The older spelling of an Executor with a data-parallel CompiledProgram.
 

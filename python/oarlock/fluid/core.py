@@ -19,6 +19,7 @@ from oarlock.fluid._predictor import (
     create_paddle_predictor,
 )
 from oarlock.fluid._predictor_config import AnalysisConfig
+from oarlock.fluid._roles import op_proto_and_checker_maker
 
 __all__ = [
     "AnalysisConfig",
@@ -39,6 +40,7 @@ __all__ = [
     "create_paddle_predictor",
     "get_cuda_device_count",
     "is_compiled_with_cuda",
+    "op_proto_and_checker_maker",
 ]
 
 Tensor = LoDTensor

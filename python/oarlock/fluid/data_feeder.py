@@ -6,27 +6,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from oarlock.fluid._dtypes import convert_dtype
+from oarlock.fluid._feed_values import as_array
 from oarlock.fluid.core import LoDTensor
 from oarlock.fluid.framework import Program, Variable, cpu_places, default_main_program
 from oarlock.reader import batch
 
-__all__ = ["DataFeeder"]
-
-
-def _as_array(values: Any, dtype: str) -> np.ndarray:
-    try:
-        return np.array(values, dtype)
-    except OverflowError:
-        if dtype != "int64":
-            raise
-    # Ids use all 64 bits, as they do in a dataset.
-    ids = np.array(values, object)
-    if not all(-(2**63) <= each < 2**64 for each in ids.flat):
-        raise OverflowError("an id does not fit 64 bits")
-    return (ids % 2**64).astype("uint64").view("int64")
+__all__ = ["DataFeeder", "convert_dtype"]
 
 
 def _tensor(values: Sequence[Any], variable: Variable) -> LoDTensor:
@@ -35,18 +21,14 @@ def _tensor(values: Sequence[Any], variable: Variable) -> LoDTensor:
     for _ in range(variable.lod_level):
         lengths.append([len(sequence) for sequence in values])
         values = [item for sequence in values for item in sequence]
-    array = _as_array(values, convert_dtype(variable.dtype))
+    array = as_array(values, convert_dtype(variable.dtype), read_text=True)
     row = tuple(variable.shape[1:])
     # A row may come flat, or as a bare number. Other sizes are left for the executor, which knows when they bind.
     if array.ndim != len(row) + 1:
         known = math.prod(size for size in row if size >= 0)
-        if (
-            -1 not in row
-            and array.size == len(values) * known
-            or row.count(-1) == 1
-            and len(values)
-            and array.size % (len(values) * known) == 0
-        ):
+        block = len(values) * known
+        fits = array.size == block if -1 not in row else row.count(-1) == 1 and block and array.size % block == 0
+        if fits:
             array = array.reshape(len(values), *row)
         elif -1 not in row:
             raise ValueError(f"a row has the shape {list(array.shape[1:])}, which does not fit {list(variable.shape)}")

@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 import json
-import operator
 import os
-import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from oarlock import _core
+from oarlock._arguments import whole_number
 from oarlock._data import positions
-from oarlock.errors import Error, OarlockWarning
+from oarlock._warnings import warn
+from oarlock.errors import Error
 from oarlock.fluid import _cluster
 from oarlock.fluid._dtypes import convert_dtype
 
 if TYPE_CHECKING:
     from oarlock.data import Format
 
-__all__ = ["DatasetFactory", "InMemoryDataset", "QueueDataset"]
+__all__ = ["DatasetBase", "DatasetFactory", "InMemoryDataset", "QueueDataset"]
 
 _MAX_THREADS = 1024
-
-
-def _whole_number(what: str, value: int, least: int, most: int = 2**31 - 1) -> int:
-    if not least <= operator.index(value) <= most:
-        raise ValueError(f"{what} must be from {least} to {most}, not {value}")
-    return int(value)
 
 
 def _job_client() -> Any:
@@ -42,6 +36,12 @@ def _place(client: Any) -> positions.Place:
 
 
 class DatasetFactory:
+    @overload
+    def create_dataset(self, datafeed_class: Literal["QueueDataset"] = ...) -> QueueDataset: ...
+    @overload
+    def create_dataset(self, datafeed_class: Literal["InMemoryDataset"]) -> InMemoryDataset: ...
+    @overload
+    def create_dataset(self, datafeed_class: str) -> Any: ...
     def create_dataset(self, datafeed_class: str = "QueueDataset") -> Any:
         kinds = {"QueueDataset": QueueDataset, "InMemoryDataset": InMemoryDataset}
         if datafeed_class not in kinds:
@@ -85,11 +85,11 @@ class DatasetBase:
         self.filelist = [os.fsdecode(path) for path in filelist]
 
     def set_batch_size(self, batch_size: int) -> None:
-        self._batch_size = _whole_number("the batch size", batch_size, 1)
+        self._batch_size = whole_number("the batch size", batch_size, 1, 2**31 - 1)
 
     def set_thread(self, thread_num: int) -> None:
         """The number of threads that read, and of those that train. As in Fluid, 0 means 1."""
-        self.thread_num = max(_whole_number("the thread count", thread_num, 0, _MAX_THREADS), 1)
+        self.thread_num = max(whole_number("the thread count", thread_num, 0, _MAX_THREADS), 1)
 
     def set_pipe_command(self, pipe_command: str) -> None:
         """A shell line that gets each file on stdin, and prints what is to be parsed."""
@@ -107,7 +107,7 @@ class DatasetBase:
 
     def set_max_bad_lines(self, count: int) -> None:
         """Lets each reading of the files skip up to this many lines that cannot be parsed."""
-        self._max_bad_lines = _whole_number("the number of bad lines", count, 0, 2**63 - 1)
+        self._max_bad_lines = whole_number("the number of bad lines", count, 0)
 
     def set_negative_rate(self, label: Any, rate: float) -> None:
         """Keeps only this share of the samples whose `label` variable is 0: the same ones in each pass."""
@@ -117,7 +117,7 @@ class DatasetBase:
 
     def set_shuffle_seed(self, seed: int) -> None:
         """Decides the order of shuffled passes, and which negatives are kept. It is 0 at first."""
-        self._seed = _whole_number("the seed", seed, 0, 2**64 - 1)
+        self._seed = whole_number("the seed", seed, 0, 2**64 - 1)
 
     def set_read_timeout(self, seconds: float) -> None:
         """How long a pipe command or a named pipe may stay silent: 600 s at first."""
@@ -172,7 +172,7 @@ class DatasetBase:
         self._bad_lines, reason = reader.bad_lines()
         if self._bad_lines:
             example = reason.decode(errors="backslashreplace")
-            warnings.warn(f"bad lines skipped: {self._bad_lines}. One is {example}", OarlockWarning, stacklevel=2)
+            warn(f"bad lines skipped: {self._bad_lines}. One is {example}")
 
     def _open_pass(self, threads: int, start: Callable[[dict[str, int], bool], str]) -> Any:
         """`start` gives the first position, from the files' sizes and whether their samples have been shared out."""
@@ -250,7 +250,7 @@ class InMemoryDataset(DatasetBase):
 
     def preload_into_memory(self, thread_num: int | None = None) -> None:
         """Starts loading in the background, in place of whatever was loaded."""
-        threads = self.thread_num if thread_num is None else _whole_number("thread_num", thread_num, 1, _MAX_THREADS)
+        threads = self.thread_num if thread_num is None else whole_number("thread_num", thread_num, 1, _MAX_THREADS)
         self.release_memory()
         input, self._files = self._input(threads)
         self._memory, self._loaded_feeds, self._loading = _core.data.MemoryData(input), self._feeds, True

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock import _core
-from oarlock.errors import Error, OarlockWarning
-from oarlock.fluid import _cluster, _flags, _replicas
+from oarlock._warnings import warn
+from oarlock.errors import Error
+from oarlock.fluid import _cluster, _dataset_loop, _flags, _replicas
+from oarlock.fluid._dataset_loop import Progress
 from oarlock.fluid._dtypes import convert_dtype
-from oarlock.fluid._program import name_of
-from oarlock.fluid.compiler import CompiledProgram
+from oarlock.fluid._feed_values import as_array
+from oarlock.fluid._program import name_of, names_of
+from oarlock.fluid.compiler import CompiledProgram, _program_or_default
 from oarlock.fluid.core import CPUPlace, CUDAPlace, LoDTensor, Scope
-from oarlock.fluid.framework import Program, default_main_program
+from oarlock.fluid.framework import Program
 
-__all__ = ["Executor", "FetchHandler", "global_scope", "scope_guard"]
+__all__ = ["Executor", "FetchHandler", "Progress", "global_scope", "scope_guard"]
 
 # Each keeps a step's memory, so a script that fetches something new every time must not pile them up.
 _MOST_PLANS = 8
@@ -64,23 +65,6 @@ class FetchHandler:
         print(f"{res_dict}\n", end="", flush=True)  # In one piece: the training threads print too.
 
 
-def _fetch_names(fetch_list: Any) -> list[str]:
-    if isinstance(fetch_list, list | tuple):
-        return [name for each in fetch_list for name in _fetch_names(each)]
-    return [] if fetch_list is None else [name_of(fetch_list)]
-
-
-def _as_array(value: Any, dtype: str) -> np.ndarray:
-    """NumPy alone would turn None into NaN, "1" into 1, and 1.5 into the id 1."""
-    given = np.asarray(value)
-    if given.dtype.kind not in "biuf":
-        raise TypeError(f"it holds elements of the type {given.dtype}")
-    array = np.array(value, dtype)
-    if array.dtype.kind != "f" and not np.array_equal(array, given):
-        raise ValueError(f"{dtype} cannot hold all of its values")
-    return array
-
-
 def _checked_feed(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(feed, Mapping):
         raise TypeError(f"a feed is a dict from names to values, not {type(feed).__name__}")
@@ -88,13 +72,13 @@ def _checked_feed(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in feed.items():
         name = name_of(key)
         if name not in variables:
-            warnings.warn(f"the feed '{name}' is not a variable of the program, and is not used", OarlockWarning, 3)
+            warn(f"the feed '{name}' is not a variable of the program, and is not used")
         elif isinstance(value, np.ndarray | LoDTensor):
             checked[name] = value
         else:
             try:
-                checked[name] = _as_array(value, convert_dtype(variables[name].dtype))
-            except (TypeError, ValueError, OverflowError) as error:
+                checked[name] = as_array(value, convert_dtype(variables[name].dtype))
+            except (TypeError, ValueError) as error:
                 raise Error(f"the feed '{name}' is not an array of numbers: {error}") from None
     return checked
 
@@ -147,9 +131,8 @@ class Executor:
         if program._serve is not None:
             program._serve(scope)
             return []
-        fetches = _fetch_names(fetch_list)
-        # No comprehension, whose frame would come between a warning and the user's line before Python 3.12.
-        feeds = list(map(functools.partial(_checked_feed, program), _replicas.deal(program, feed, replicas)))
+        fetches = names_of(fetch_list)
+        feeds = [_checked_feed(program, each) for each in _replicas.deal(program, feed, replicas)]
         results = _step(program, scope, feeds, fetches, replicas, self._gpu)
         if not return_merged:
             convert = _to_numpy if return_numpy else lambda _, tensor: tensor
@@ -171,16 +154,14 @@ class Executor:
         *,
         checkpoint: Any = None,
         checkpoint_steps: int | None = None,
-        on_fetch: Callable[[Any, list[np.ndarray]], object] | None = None,
+        on_fetch: Callable[[Progress, list[np.ndarray]], object] | None = None,
     ) -> None:
         """Trains one pass over the dataset. With a CheckpointManager, saves every `checkpoint_steps` steps.
 
         The fetches of every `print_period`th step are printed, or else go to `on_fetch(progress, values)`.
         """
-        from oarlock.fluid import _dataset_loop
-
         _dataset_loop.run(
-            self,
+            self._gpu,
             self._plain_program(program),
             dataset,
             train=True,
@@ -208,13 +189,11 @@ class Executor:
         print_period: int = 100,
         fetch_handler: FetchHandler | None = None,
         *,
-        on_fetch: Callable[[Any, list[np.ndarray]], object] | None = None,
+        on_fetch: Callable[[Progress, list[np.ndarray]], object] | None = None,
     ) -> None:
         """Runs one pass over the dataset, and updates no parameter."""
-        from oarlock.fluid import _dataset_loop
-
         _dataset_loop.run(
-            self,
+            self._gpu,
             self._plain_program(program),
             dataset,
             train=False,
@@ -231,11 +210,7 @@ class Executor:
     def _plain_program(self, program: Program | CompiledProgram | None) -> Program:
         if self._closed:
             raise Error("this Executor is closed")
-        if isinstance(program, CompiledProgram):
-            return program._program
-        if program is not None and not isinstance(program, Program):
-            raise TypeError(f"expected a Program or a CompiledProgram, but got {type(program).__name__}")
-        return default_main_program() if program is None else program
+        return _program_or_default(program)
 
 
 def _step(

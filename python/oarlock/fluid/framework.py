@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from oarlock._compat.version import full_version
 from oarlock.errors import Error
 from oarlock.fluid._block import Block
 from oarlock.fluid._dtypes import convert_np_dtype_to_dtype_
@@ -39,7 +40,6 @@ __all__ = [
     "switch_startup_program",
 ]
 
-_FLUID_VERSION = (1, 8, 5, 0)
 
 _main_program = Program()
 _startup_program = Program()
@@ -126,5 +126,5 @@ def _parse_version(text: str) -> tuple[int, ...]:
 def require_version(min_version: str, max_version: str | None = None) -> None:
     """Passes if the range holds one of the Fluid versions whose API Oarlock has: 1.5 to 1.8.5."""
     too_new = max_version is not None and _parse_version(max_version) < (1, 5, 0, 0)
-    if _parse_version(min_version) > _FLUID_VERSION or too_new:
+    if _parse_version(min_version) > _parse_version(full_version) or too_new:
         raise Error(f"the script needs Paddle {min_version} to {max_version or 'any'}; Oarlock has Fluid 1.5 to 1.8.5")

@@ -15,14 +15,16 @@ from typing import Any
 import numpy as np
 
 from oarlock import _core
+from oarlock._warnings import warn
 from oarlock.errors import Error, IoError
 from oarlock.fluid._dtypes import VarType
 from oarlock.fluid._storage import inference, loading, pickles, variables
 from oarlock.fluid._storage.loading import Catalog, Load, LoadReport
 from oarlock.fluid._storage.packing import pack_tables
-from oarlock.fluid._storage.places import PathLike, Place, as_text, warn
+from oarlock.fluid._storage.places import PathLike, Place, as_text
 from oarlock.fluid._storage.saving import save_folder
-from oarlock.fluid._storage.variables import is_persistable, program_or_default
+from oarlock.fluid._storage.variables import is_persistable
+from oarlock.fluid.compiler import _program_or_default
 from oarlock.fluid.executor import Executor, global_scope
 from oarlock.fluid.framework import Parameter, Program, Variable
 from oarlock.fluid.reader import DataLoader, PyReader
@@ -104,7 +106,7 @@ def get_parameter_value(para: Variable, executor: Executor) -> np.ndarray:
 
 
 def get_parameter_value_by_name(name: str, executor: Executor, program: Program | None = None) -> np.ndarray:
-    return get_parameter_value(program_or_default(program).global_block().var(name), executor)
+    return get_parameter_value(_program_or_default(program).global_block().var(name), executor)
 
 
 def _folder(executor: Any, dirname: PathLike) -> Place:
@@ -124,7 +126,7 @@ def _base_name(filename: PathLike | None) -> str | None:
 def _program_of(main_program: Program | None, given: Sequence[Variable | str] | None) -> Program:
     if main_program is None and isinstance(given, list | tuple) and given and isinstance(given[0], Variable):
         return given[0].block.program
-    return program_or_default(main_program)
+    return _program_or_default(main_program)
 
 
 def save_vars(
@@ -214,7 +216,6 @@ def save_inference_model(
     program_only: bool = False,
     *,
     row_dtype: Any = "float32",
-    _other_files: Mapping[str, bytes] | None = None,
 ) -> list[str]:
     """Saves the part of the program that computes the targets, with its weights, and returns the fetched names.
 
@@ -227,12 +228,13 @@ def save_inference_model(
         raise ValueError("feeded_var_names must be a list of names")
     if not targets or not all(isinstance(target, Variable) for target in targets):
         raise ValueError("target_vars must be a list of one or more Variables")
-    place, program = _folder(executor, dirname), program_or_default(main_program)
-    model, fetches = inference.export(program, feeds, targets)
+    place, program = _folder(executor, dirname), _program_or_default(main_program)
+    for_test, fetches = inference.with_fluids_outputs(program, targets)
+    model = inference.export(for_test, feeds, fetches)
     model_file = _base_name(model_filename) or "__model__"
     chosen = [] if program_only else variables.select(model.clone(), None)
     packing = pack_tables(model, row_dtype)
-    files = {**(_other_files or {}), model_file: model.desc.serialize_to_string()}
+    files = {model_file: model.desc.serialize_to_string()}
     if not export_for_deployment:
         files[model_file + ".main_program"] = program.desc.serialize_to_string()
     combined = None if program_only else _base_name(params_filename)
@@ -283,7 +285,7 @@ def save(program: Program, model_path: PathLike) -> None:
     folder, prefix = Place.of(model_path).parent_and_name()
     if not prefix:
         raise ValueError(f"model_path must end in a file prefix, such as {folder.child('model')}")
-    pickles.save(folder, prefix, program_or_default(program), global_scope())
+    pickles.save(folder, prefix, _program_or_default(program), global_scope())
 
 
 def _open_any(model_path: PathLike, wanted: Sequence[Any]) -> tuple[Place, Any, Catalog]:
@@ -310,7 +312,7 @@ def load(
 
     From a folder that holds only the parameters it loads those, and says so.
     """
-    program, scope = program_or_default(program), global_scope()
+    program, scope = _program_or_default(program), global_scope()
     chosen = variables.select(program, var_list)
     wanted = loading.describe(program, chosen)
     _, saved, catalog = _open_any(model_path, wanted)
@@ -352,7 +354,7 @@ def load_program_state(model_path: PathLike, var_list: Sequence[Variable] | None
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     """Gives the program's persistables the values that `state_dict` has for them: all of those, or none."""
-    program, scope = program_or_default(program), global_scope()
+    program, scope = _program_or_default(program), global_scope()
     chosen = [each for each in variables.select(program, None) if each.name in state_dict]
     stored = {each.name: pickles.describe_array(each.name, np.asarray(state_dict[each.name])) for each in chosen}
     catalog = Catalog("state_dict", stored)

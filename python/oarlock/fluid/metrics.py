@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.fluid._auc import area_under_curve
+
 __all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance", "MetricBase", "Precision", "Recall"]
 
 
@@ -206,5 +208,4 @@ class Auc(MetricBase):
         np.add.at(self._stat_neg, buckets[~positive], 1)
 
     def eval(self) -> float:
-        outranked = np.cumsum(self._stat_neg) - self._stat_neg / 2
-        return _share(self._stat_pos @ outranked, self._stat_pos.sum() * self._stat_neg.sum())
+        return area_under_curve(self._stat_pos, self._stat_neg, undefined=0.0)

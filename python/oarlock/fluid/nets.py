@@ -41,7 +41,8 @@ def simple_img_conv_pool(
         conv_groups,
         param_attr,
         bias_attr,
-        act=act,
+        use_cudnn,
+        act,
     )
     return layers.pool2d(found, pool_size, pool_type, pool_stride, pool_padding, global_pooling)
 

@@ -36,7 +36,7 @@ def _require_choice(name: str, value: object, choices: Sequence[object]) -> None
 
 
 def start_profiler(state: str = "All", tracer_option: str = "Default") -> None:
-    """Starts to record all threads. There is one device and one level of detail, so the arguments change nothing."""
+    """Starts to record all threads. The arguments change nothing: there is one way to record."""
     _require_choice("state", state, ("CPU", "GPU", "All"))
     _require_choice("tracer_option", tracer_option, ("Default", "OpDetail", "AllOpDetail"))
     _core.set_profiling(True)

@@ -11,13 +11,14 @@ import numpy as np
 from oarlock._data.prefetch import Prefetcher
 from oarlock.errors import Error
 from oarlock.fluid._dtypes import convert_dtype
+from oarlock.fluid._feed_values import as_array
 from oarlock.fluid.core import EOFException, LoDTensor
 from oarlock.fluid.data_feeder import DataFeeder, _variables
 from oarlock.fluid.dataset import DatasetBase
 from oarlock.fluid.framework import Variable, default_main_program
 from oarlock.reader import batch
 
-__all__ = ["DataLoader", "PyReader"]
+__all__ = ["DataLoader", "DatasetLoader", "GeneratorLoader", "PyReader"]
 
 _Feed = dict[str, LoDTensor]
 _Reader = Callable[[], Iterable[Any]]
@@ -80,7 +81,7 @@ class GeneratorLoader:
         for variable, value in zip(self._variables, values):
             tensor = feed[variable.name] = LoDTensor()
             typed = isinstance(value, (np.ndarray, LoDTensor))
-            tensor.set(value if typed else np.array(value, convert_dtype(variable.dtype)))
+            tensor.set(value if typed else as_array(value, convert_dtype(variable.dtype), read_text=True))
             if isinstance(value, LoDTensor):
                 tensor.set_lod(value.lod())
         return feed

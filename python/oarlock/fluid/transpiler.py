@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from oarlock import _core
 from oarlock.errors import Error
+from oarlock.fluid._server import server_program
 from oarlock.fluid._trainer import Trainer
 from oarlock.fluid.framework import Program, default_main_program, default_startup_program
 
@@ -100,9 +100,3 @@ class DistributeTranspiler:
 
     def get_pserver_programs(self, endpoint: str) -> tuple[Program, Program]:
         return self.get_pserver_program(endpoint), self.get_startup_program(endpoint)
-
-
-def server_program(endpoints: list[str], index: int, trainers: int, load_from: str = "") -> Program:
-    program = Program()
-    program._serve = lambda _scope: _core.serve(endpoints, index, trainers, load_from)
-    return program

@@ -6,7 +6,7 @@ import collections
 import contextlib
 from collections.abc import Iterator
 
-__all__ = ["UniqueNameGenerator", "generate", "guard", "switch"]
+__all__ = ["UniqueNameGenerator", "generate", "generate_with_ignorable_key", "guard", "switch"]
 
 
 class UniqueNameGenerator:

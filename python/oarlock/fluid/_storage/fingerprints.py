@@ -8,12 +8,11 @@ from __future__ import annotations
 import hashlib
 import re
 
-from oarlock.fluid._program import OpRole
+from oarlock.fluid._roles import TRAINING_ROLES
 from oarlock.fluid.framework import Operator, Program, Variable
 
 COUNTER = re.compile(r"_(0|[1-9][0-9]*)(?=$|[._])")
 
-_NOT_FORWARD = OpRole.Backward | OpRole.Optimize | OpRole.LRSched
 # Attributes that say which part of its input an op takes, and so tell apart towers on the parts of one feed.
 _SELECTORS = ("axis", "axes", "dim", "starts", "ends", "sections", "pooltype")
 # A test program may leave these out.
@@ -53,7 +52,7 @@ def fingerprints(program: Program) -> dict[str, str]:
         return _digest(op.type, inputs, [op.desc.attribute(name) for name in _SELECTORS])
 
     for op in program._all_ops():
-        if op._role & _NOT_FORWARD or op.type in ("feed", "fetch"):
+        if op._role & TRAINING_ROLES or op.type in ("feed", "fetch"):
             continue
         if op.has_attr("sub_block"):
             # It lists its block's variables by name, an order that changes with the names. The block's own ops follow.

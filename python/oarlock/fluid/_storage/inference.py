@@ -7,28 +7,37 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock import _core
+from oarlock._warnings import warn
 from oarlock.errors import Error
 from oarlock.fluid import unique_name
 from oarlock.fluid._dtypes import VarType
-from oarlock.fluid._storage.places import warn
 from oarlock.fluid.framework import Program, Variable
 
 
-def export(program: Program, feeds: Sequence[str], targets: Sequence[Variable]) -> tuple[Program, list[str]]:
-    """A test-time copy that computes only the targets, and the names under which it fetches them."""
+def with_fluids_outputs(program: Program, targets: Sequence[Variable]) -> tuple[Program, list[str]]:
+    """A test-time copy, and the names under which Fluid's serving configurations and scripts know the targets."""
     program = program.clone(for_test=True)
-    block = program.global_block()
-    fetches = []
+    names = []
     for index, target in enumerate(targets):
-        name = block.var(target.name).name
+        name = program.global_block().var(target.name).name
         if target.dtype in (VarType.FP32, VarType.FP64, VarType.INT32, VarType.INT64):
-            # Serving configurations and scripts know the outputs by the names of these.
-            scaled = block.create_var(
-                name=unique_name.generate(f"save_infer_model/scale_{index}.tmp"), dtype=target.dtype
-            )
-            block.append_op("scale", {"X": name}, {"Out": scaled}, {"scale": 1.0})
-            name = scaled.name
-        fetches.append(name)
+            name = add_output(program, name, unique_name.generate(f"save_infer_model/scale_{index}.tmp"))
+        names.append(name)
+    return program, names
+
+
+def add_output(program: Program, source: str, name: str) -> str:
+    """Makes a variable's value known under another name."""
+    block = program.global_block()
+    block.append_op(
+        "scale", {"X": source}, {"Out": block.create_var(name=name, dtype=block.var(source).dtype)}, {"scale": 1.0}
+    )
+    return name
+
+
+def export(program: Program, feeds: Sequence[str], fetches: Sequence[str]) -> Program:
+    """A copy of a test-time program that computes only the fetches, between its feed and fetch ops."""
+    block = program.global_block()
     for name in feeds:
         block.var(name)
     program = program._prune(fetches, feeds)
@@ -53,7 +62,7 @@ def export(program: Program, feeds: Sequence[str], targets: Sequence[Variable]) 
         block.append_op("fetch", {"X": name}, {"Out": fetch_list}, {"col": column})
     for op in program._all_ops():
         op._remove_attr("op_callstack")  # It holds the author's paths and source lines.
-    return program, fetches
+    return program
 
 
 def feeds_and_targets(program: Program) -> tuple[list[str], list[Variable]]:

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock import _core
+from oarlock._warnings import warn
 from oarlock.errors import Error
 from oarlock.fluid._dtypes import VarType, convert_dtype
 from oarlock.fluid._storage import variables
 from oarlock.fluid._storage.fingerprints import COUNTER, fingerprints
 from oarlock.fluid._storage.matching import Described, crosswise, fits, shifted_names
-from oarlock.fluid._storage.places import Place, warn
+from oarlock.fluid._storage.places import Place
 from oarlock.fluid.framework import Program, Variable, default_startup_program
 
 _MOST_LISTED = 40

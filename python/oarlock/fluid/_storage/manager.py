@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import json
-import numbers
 import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from oarlock import _core
+from oarlock._arguments import whole_number
 from oarlock._data.positions import updated
+from oarlock._warnings import warn
 from oarlock.errors import Error, IoError
 from oarlock.fluid._storage import variables
 from oarlock.fluid._storage.background import BackgroundSave
 from oarlock.fluid._storage.loading import load_folder
-from oarlock.fluid._storage.places import PathLike, Place, warn, write_file
+from oarlock.fluid._storage.places import PathLike, Place, write_file
 from oarlock.fluid._storage.saving import Cut
 from oarlock.fluid._storage.trainers import Part, Team, first_present, pack, unpack
-from oarlock.fluid.compiler import CompiledProgram
+from oarlock.fluid.compiler import CompiledProgram, _program_or_default
 from oarlock.fluid.dataset import DatasetBase
 from oarlock.fluid.executor import Executor, global_scope
 from oarlock.fluid.framework import Program
@@ -36,13 +37,6 @@ class _Base(NamedTuple):
     tables: list[str]
 
 
-def _count(name: str, value: Any, most: float = float("inf")) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not 1 <= int(value) <= most:
-        limit = "or more" if most == float("inf") else f"to {most}"
-        raise ValueError(f"{name} must be a whole number, 1 {limit}, but is {value!r}")
-    return int(value)
-
-
 def _json_copy(state: Any) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if hasattr(value, "tolist"):  # NumPy's scalars and arrays, as fetched.
@@ -54,11 +48,11 @@ def _json_copy(state: Any) -> dict[str, Any]:
     return json.loads(json.dumps(state, default=plain))
 
 
-def _program(exe: Any, program: Program | CompiledProgram | None) -> Program:
+def _program(executor: Any, program: Program | CompiledProgram | None) -> Program:
     # A program in the executor's place would otherwise leave the default program to be saved.
-    if isinstance(exe, Program | CompiledProgram | dict):
-        raise TypeError(f"expected an Executor, but got {type(exe).__name__}: are the arguments in order?")
-    return variables.program_or_default(program)
+    if isinstance(executor, Program | CompiledProgram | dict):
+        raise TypeError(f"expected an Executor, but got {type(executor).__name__}: are the arguments in order?")
+    return _program_or_default(program)
 
 
 def _trainer_file(rank: int) -> str:
@@ -75,8 +69,8 @@ class CheckpointManager:
     def __init__(self, root: PathLike, keep: int = 3, full_every: int = 1) -> None:
         self._place = Place.of(root)
         self._root = _core.CheckpointRoot(self._place.fs, self._place.encoded)
-        self._keep = _count("keep", keep)
-        self._full_every = _count("full_every", full_every, _MOST_FULL_EVERY)
+        self._keep = whole_number("keep", keep, 1)
+        self._full_every = whole_number("full_every", full_every, 1, _MOST_FULL_EVERY)
         self._newest: int | None = None  # The last number that we know to be taken. A later one is another job's.
         self._last_try = ""
         self._base: _Base | None = None
@@ -88,7 +82,7 @@ class CheckpointManager:
 
     def save(
         self,
-        exe: Executor,
+        executor: Executor,
         program: Program | CompiledProgram | None = None,
         state: dict[str, Any] | None = None,
         wait: bool = True,
@@ -100,7 +94,7 @@ class CheckpointManager:
         With `wait=False` it returns once the cut is taken. A failure is then raised by the next call, or at exit.
         With `full=True` it is no delta, whatever `full_every` says.
         """
-        program, self._state = _program(exe, program), _json_copy({} if state is None else state)
+        program, self._state = _program(executor, program), _json_copy({} if state is None else state)
         self._save_together(program, global_scope(), wait, full)
 
     def wait(self) -> None:
@@ -109,7 +103,7 @@ class CheckpointManager:
             self._background.finish()
 
     def restore(
-        self, exe: Executor, program: Program | CompiledProgram | None = None, dataset: Any = None
+        self, executor: Executor, program: Program | CompiledProgram | None = None, dataset: Any = None
     ) -> dict[str, Any] | None:
         """Loads the newest whole checkpoint and returns its state, or returns None if there is no checkpoint.
 
@@ -117,7 +111,7 @@ class CheckpointManager:
         """
         if not isinstance(dataset, DatasetBase | None):
             raise TypeError(f"expected a dataset from fluid.DatasetFactory, but got {type(dataset).__name__}")
-        program, scope = _program(exe, program), global_scope()
+        program, scope = _program(executor, program), global_scope()
         team = Team(program, scope)
         self._dataset = dataset
         if getattr(team.client, "replaces_trainer", False):
@@ -140,9 +134,9 @@ class CheckpointManager:
         self._state = details["state"]
         return _json_copy(self._state)
 
-    def _save_position(self, exe: Executor, program: Program | CompiledProgram, dataset: Any, scope: Any) -> None:
+    def _save_position(self, program: Program, dataset: Any, scope: Any) -> None:
         """The save that `train_from_dataset` takes between batches, with the state of the last one."""
-        program, self._dataset = variables.program_or_default(program), dataset
+        self._dataset = dataset
         team = Team(program, scope)
         if team.size == 1 or team.client.in_lockstep:
             self._save_together(program, scope, wait=False)

@@ -6,8 +6,8 @@ import contextlib
 from typing import Any
 
 from oarlock import _core
+from oarlock._warnings import warn
 from oarlock.errors import Error, IoError
-from oarlock.fluid._storage.places import warn
 
 _READ_AHEAD = 16 << 20
 _UPLOAD_PART = 64 << 20  # S3 takes 10,000 parts, so a file may have 625 GiB.

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock import _core
+from oarlock._warnings import warn
 from oarlock.fluid._dtypes import VarType
-from oarlock.fluid._storage.places import warn
 from oarlock.fluid.framework import Operator, Program, Variable
 
 _LOOKUPS = ("lookup_table", "lookup_table_v2", "lookup_hash_table")

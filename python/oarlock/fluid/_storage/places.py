@@ -4,26 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from oarlock import _core
-from oarlock.errors import Error, OarlockWarning
+from oarlock._warnings import warn
+from oarlock.errors import Error
 
 PathLike = str | bytes | os.PathLike[Any]
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-
-
-def warn(message: str) -> None:
-    """Warns in the name of the script's own line."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, OarlockWarning, stacklevel=level)
 
 
 def as_text(path: PathLike) -> str:

@@ -12,8 +12,7 @@ from oarlock import _core
 from oarlock.fluid import _cluster
 from oarlock.fluid._dtypes import VarType
 from oarlock.fluid._hash_tables import is_hash_table
-from oarlock.fluid.compiler import CompiledProgram
-from oarlock.fluid.framework import Program, Variable, default_main_program
+from oarlock.fluid.framework import Program, Variable
 
 HASH_TABLE = VarType.RAW
 
@@ -29,14 +28,6 @@ def _is_storable(var: Variable) -> bool:
 def is_persistable(var: Variable) -> bool:
     """Whether `save_persistables` saves it."""
     return var.persistable and _is_storable(var)
-
-
-def program_or_default(program: Program | CompiledProgram | None) -> Program:
-    if isinstance(program, CompiledProgram):
-        return program._program
-    if program is not None and not isinstance(program, Program):
-        raise TypeError(f"expected a Program, but got {type(program).__name__}")
-    return default_main_program() if program is None else program
 
 
 def select(

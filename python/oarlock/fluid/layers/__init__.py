@@ -3,7 +3,7 @@
 import sys as _sys
 import typing as _typing
 
-from oarlock.fluid.layers import utils  # noqa: F401
+from oarlock.fluid.layers import utils as utils
 from oarlock.fluid.layers._arrays import *  # noqa: F403
 from oarlock.fluid.layers._branches import *  # noqa: F403
 from oarlock.fluid.layers._cells import *  # noqa: F403
@@ -11,7 +11,7 @@ from oarlock.fluid.layers._debugging import *  # noqa: F403
 from oarlock.fluid.layers._decoding import *  # noqa: F403
 from oarlock.fluid.layers._detection import *  # noqa: F403
 from oarlock.fluid.layers._images import *  # noqa: F403
-from oarlock.fluid.layers._inputs import data, embedding  # noqa: F401
+from oarlock.fluid.layers._inputs import *  # noqa: F403
 from oarlock.fluid.layers._loops import *  # noqa: F403
 from oarlock.fluid.layers._losses import *  # noqa: F403
 from oarlock.fluid.layers._lstm_gru import *  # noqa: F403
@@ -19,7 +19,7 @@ from oarlock.fluid.layers._math import *  # noqa: F403
 from oarlock.fluid.layers._metrics import *  # noqa: F403
 from oarlock.fluid.layers._networks import *  # noqa: F403
 from oarlock.fluid.layers._normalization import *  # noqa: F403
-from oarlock.fluid.layers._plain import plain as _generated
+from oarlock.fluid.layers._plain import *  # noqa: F403
 from oarlock.fluid.layers._python import *  # noqa: F403
 from oarlock.fluid.layers._readers import *  # noqa: F403
 from oarlock.fluid.layers._recurrences import *  # noqa: F403
@@ -30,12 +30,13 @@ from oarlock.fluid.layers._shapes import *  # noqa: F403
 from oarlock.fluid.layers._tagging import *  # noqa: F403
 from oarlock.fluid.layers._tensors import *  # noqa: F403
 
-globals().update(vars(_generated))
-if _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _typing.Any: ...
-
+if not _typing.TYPE_CHECKING:  # A type checker follows the stars above.
+    # No modules, or `from fluid.layers import *` would hide a script's own `io`.
+    __all__ = sorted(name for name, member in globals().items() if name[0] != "_" and callable(member))
 
 # Scripts reach layers through Fluid's submodules too, and its releases moved layers between them.
-nn = io = ops = tensor = loss = control_flow = _sys.modules[__name__]
-metric_op = sequence_lod = learning_rate_scheduler = nn
+if _typing.TYPE_CHECKING:
+    from oarlock.fluid import layers as _self
+else:
+    _self = _sys.modules[__name__]
+nn = io = ops = tensor = loss = control_flow = detection = metric_op = sequence_lod = learning_rate_scheduler = _self

@@ -10,18 +10,12 @@ from oarlock.fluid import unique_name
 from oarlock.fluid._dtypes import VarType
 from oarlock.fluid.framework import Block, Variable, default_main_program
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers import _plain as plain
 from oarlock.fluid.layers import utils
+from oarlock.fluid.layers._arguments import require_condition, require_variable
 from oarlock.fluid.layers._math import sums
-from oarlock.fluid.layers._plain import plain
 from oarlock.fluid.layers._shapes import reshape
-from oarlock.fluid.layers._sub_blocks import (
-    new_block,
-    outer_uses,
-    outside,
-    require_condition,
-    require_variable,
-    rounds_variable,
-)
+from oarlock.fluid.layers._sub_blocks import new_block, outer_uses, outside, rounds_variable
 from oarlock.fluid.layers._tensors import assign, cast
 
 __all__ = ["IfElse", "Switch", "case", "cond", "merge_lod_tensor", "split_lod_tensor", "switch_case"]

@@ -10,13 +10,13 @@ from typing import Any
 from oarlock.fluid import unique_name
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers import _plain as plain
 from oarlock.fluid.layers import utils
+from oarlock.fluid.layers._arguments import require_variable
 from oarlock.fluid.layers._math import elementwise_add, elementwise_mul, mul
-from oarlock.fluid.layers._plain import plain
 from oarlock.fluid.layers._recurrences import StaticRNN
 from oarlock.fluid.layers._sequences import sequence_mask
 from oarlock.fluid.layers._shapes import concat, reshape, split, transpose
-from oarlock.fluid.layers._sub_blocks import require_variable
 from oarlock.fluid.layers._tensors import assign, cast, fill_constant_batch_size_like
 from oarlock.fluid.param_attr import ParamAttr
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
-from oarlock.fluid.layers._sub_blocks import require_variable
+from oarlock.fluid.layers._arguments import require_variable
 
 __all__ = ["Print"]
 

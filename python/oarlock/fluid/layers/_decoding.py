@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.fluid._dtypes import VarType
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers import _plain as plain
 from oarlock.fluid.layers import utils
 from oarlock.fluid.layers._arrays import array_write, create_array, tensor_array_to_tensor
 from oarlock.fluid.layers._cells import RNNCell, blend, swap_batch_and_time
@@ -26,7 +27,6 @@ from oarlock.fluid.layers._math import (
     softmax,
 )
 from oarlock.fluid.layers._metrics import topk
-from oarlock.fluid.layers._plain import plain
 from oarlock.fluid.layers._shapes import concat, expand, reshape, squeeze, unsqueeze
 from oarlock.fluid.layers._sub_blocks import outside
 from oarlock.fluid.layers._tensors import (

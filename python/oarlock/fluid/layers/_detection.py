@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.fluid import layers
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers._math import softmax
+from oarlock.fluid.layers._shapes import transpose
 
 __all__ = [
     "anchor_generator",
@@ -159,7 +160,7 @@ def detection_output(
         raise NotImplementedError("detection_output cannot give the boxes' indexes: return_index must be False")
     name = LayerHelper("detection_output").name
     boxes = box_coder(prior_box, prior_box_var, loc, "decode_center_size")
-    chances = layers.transpose(layers.softmax(scores), [0, 2, 1])
+    chances = transpose(softmax(scores), [0, 2, 1])
     limits = (score_threshold, nms_top_k, keep_top_k, nms_threshold)
     return multiclass_nms(boxes, chances, *limits, nms_eta=nms_eta, background_label=background_label, name=name)
 

@@ -9,6 +9,8 @@ from oarlock.fluid.core import VarDesc
 from oarlock.fluid.framework import Variable, default_main_program
 from oarlock.fluid.layer_helper import LayerHelper
 
+__all__ = ["data", "embedding"]
+
 
 def declare_feed(name: str, shape: Sequence[int | None], dtype: Any, lod_level: int, **flags: bool) -> Variable:
     sizes = [-1 if size is None or size < 0 else int(size) for size in shape]

@@ -9,7 +9,8 @@ from typing import Any
 from oarlock.errors import Error
 from oarlock.fluid.framework import Block, Variable
 from oarlock.fluid.layers import utils
-from oarlock.fluid.layers._sub_blocks import new_block, outer_uses, require_condition, require_variable, rounds_variable
+from oarlock.fluid.layers._arguments import require_condition, require_variable
+from oarlock.fluid.layers._sub_blocks import new_block, outer_uses, rounds_variable
 from oarlock.fluid.layers._tensors import assign
 
 __all__ = ["While", "while_loop"]

@@ -7,8 +7,8 @@ from typing import Any
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.initializer import Constant
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers import _plain as plain
 from oarlock.fluid.layers._math import matmul, reduce_mean, reduce_sum
-from oarlock.fluid.layers._plain import plain
 from oarlock.fluid.layers._shapes import reshape
 
 __all__ = [
@@ -92,8 +92,9 @@ def center_loss(
     helper = LayerHelper("center_loss")
     centres = helper.create_parameter(param_attr, [num_classes, input.shape[-1]], input.dtype)
     centres.stop_gradient = True
-    rate = alpha
-    if not isinstance(rate, Variable):
+    if isinstance(alpha, Variable):
+        rate = alpha
+    else:
         rate = helper.create_global_variable(
             True, name="centerloss_alpha", shape=[1], dtype=input.dtype, stop_gradient=True
         )

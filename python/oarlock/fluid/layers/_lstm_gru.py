@@ -6,8 +6,8 @@ from typing import Any
 
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers._arguments import given
 from oarlock.fluid.layers._networks import fc
-from oarlock.fluid.layers._sequences import given
 from oarlock.fluid.param_attr import ParamAttr
 
 __all__ = ["dynamic_gru", "dynamic_lstm", "dynamic_lstmp", "gru_unit", "lstm_unit"]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
-from oarlock.fluid.layers._plain import plain
+from oarlock.fluid.layers import _plain as plain
 
 __all__ = [
     "bmm",
@@ -180,9 +180,15 @@ def softmax(input: Variable, use_cudnn: bool = False, name: str | None = None, a
 
 
 def log_softmax(input: Variable, axis: int | None = None, dtype: Any = None, name: str | None = None) -> Variable:
+    """It stays finite where the softmax itself would round to 0."""
     helper = LayerHelper("log_softmax", name=name)
     x = input if dtype is None else input.astype(dtype)
-    return helper._apply("log", {"X": helper._apply("softmax", {"X": x}, {"axis": axis})})
+    along = {"dim": [-1 if axis is None else axis], "keep_dim": True}
+    peak, out = (helper.create_variable_for_type_inference() for _ in range(2))  # Fluid's result has the second name.
+    helper._apply("reduce_max", {"X": x}, along, Out=peak).stop_gradient = True
+    shifted = helper._apply("elementwise_sub", {"X": x, "Y": peak})
+    total = helper._apply("reduce_sum", {"X": helper._apply("exp", {"X": shifted})}, along)
+    return helper._apply("elementwise_sub", {"X": shifted, "Y": helper._apply("log", {"X": total})}, Out=out)
 
 
 def logsumexp(

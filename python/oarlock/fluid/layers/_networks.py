@@ -15,9 +15,6 @@ __all__ = [
     "dropout",
     "fc",
     "prelu",
-    "sequence_first_step",
-    "sequence_last_step",
-    "sequence_pool",
 ]
 
 
@@ -92,17 +89,3 @@ def dropout(
         "dropout_implementation": dropout_implementation,
     }
     return helper._apply("dropout", {"X": x}, attrs, Out=None, Mask=None)
-
-
-def sequence_pool(input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0) -> Variable:
-    """One row for each sequence: its sum, average, sqrt, max, first or last. An empty one gives `pad_value`."""
-    attrs = {"pooltype": pool_type.upper(), "is_test": is_test, "pad_value": pad_value}
-    return LayerHelper("sequence_pool")._apply("sequence_pool", {"X": input}, attrs, Out=None, MaxIndex=None)
-
-
-def sequence_first_step(input: Variable) -> Variable:
-    return sequence_pool(input, "first")
-
-
-def sequence_last_step(input: Variable) -> Variable:
-    return sequence_pool(input, "last")

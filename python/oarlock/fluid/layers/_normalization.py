@@ -63,8 +63,9 @@ def data_norm(
 ) -> Variable:
     """Standardizes each column by three summaries: NAME.batch_size, NAME.batch_sum and NAME.batch_square_sum.
 
-    `param_attr` may be a dict of their first values. As in Fluid, their "gradients" are the batch's own counts, which
-    should be added to them: keep them from the optimizer, which would subtract them.
+    `param_attr` is a dict of their first values; as in Fluid, anything else is ignored. Also as in Fluid, their
+    "gradients" are the batch's own counts, which should be added to them: keep them from the optimizer, which would
+    subtract them.
     """
     if sync_stats:
         raise ValueError("data_norm cannot sync_stats: that is for collective training")

@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.errors import Error
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
-from oarlock.fluid.layers._sub_blocks import require_variable
+from oarlock.fluid.layers._arguments import require_variable
 
 __all__ = ["py_func"]
 

@@ -9,11 +9,12 @@ from typing import Any
 from oarlock.fluid import unique_name
 from oarlock.fluid.framework import Block, Variable
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers import _plain as plain
+from oarlock.fluid.layers._arguments import require_variable
 from oarlock.fluid.layers._arrays import array_read, array_write, create_array
 from oarlock.fluid.layers._loops import While
 from oarlock.fluid.layers._math import increment
-from oarlock.fluid.layers._plain import plain
-from oarlock.fluid.layers._sub_blocks import new_block, outer_uses, outside, require_variable, rounds_variable
+from oarlock.fluid.layers._sub_blocks import new_block, outer_uses, outside, rounds_variable
 from oarlock.fluid.layers._tensors import assign, fill_constant, fill_constant_batch_size_like
 
 __all__ = ["DynamicRNN", "StaticRNN", "lod_rank_table", "max_sequence_len", "reorder_lod_tensor_by_rank"]

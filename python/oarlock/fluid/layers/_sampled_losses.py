@@ -10,7 +10,7 @@ import numpy as np
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.initializer import NumpyArrayInitializer
 from oarlock.fluid.layer_helper import LayerHelper
-from oarlock.fluid.layers._sequences import given
+from oarlock.fluid.layers._arguments import given
 from oarlock.fluid.param_attr import ParamAttr
 
 __all__ = ["hsigmoid", "nce", "sampled_softmax_with_cross_entropy"]

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import ParamSpec
 
 from oarlock.fluid.framework import Variable, default_main_program
+from oarlock.fluid.layers import _plain as plain
 from oarlock.fluid.layers._math import elementwise_div, elementwise_max, elementwise_min
-from oarlock.fluid.layers._plain import plain
 from oarlock.fluid.layers._tensors import assign, cast, create_global_var, fill_constant
 
 __all__ = [

@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.fluid._dtypes import convert_np_dtype_to_dtype_
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
+from oarlock.fluid.layers._arguments import given
 
 __all__ = [
     "im2sequence",
@@ -19,8 +20,11 @@ __all__ = [
     "sequence_enumerate",
     "sequence_expand",
     "sequence_expand_as",
+    "sequence_first_step",
+    "sequence_last_step",
     "sequence_mask",
     "sequence_pad",
+    "sequence_pool",
     "sequence_reshape",
     "sequence_reverse",
     "sequence_scatter",
@@ -30,30 +34,39 @@ __all__ = [
 ]
 
 
-def given(**inputs: Variable | None) -> dict[str, Variable]:
-    """The optional inputs of an op that are there."""
-    return {slot: variable for slot, variable in inputs.items() if variable is not None}
-
-
-def _plain(op: str, name: str | None, inputs: dict[str, Any], **attrs: Any) -> Variable:
+def _one_op(op: str, name: str | None, inputs: dict[str, Any], **attrs: Any) -> Variable:
     return LayerHelper(op, name=name)._apply(op, inputs, attrs)
+
+
+def sequence_pool(input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0) -> Variable:
+    """One row for each sequence: its sum, average, sqrt, max, first or last. An empty one gives `pad_value`."""
+    attrs = {"pooltype": pool_type.upper(), "is_test": is_test, "pad_value": pad_value}
+    return LayerHelper("sequence_pool")._apply("sequence_pool", {"X": input}, attrs, Out=None, MaxIndex=None)
+
+
+def sequence_first_step(input: Variable) -> Variable:
+    return sequence_pool(input, "first")
+
+
+def sequence_last_step(input: Variable) -> Variable:
+    return sequence_pool(input, "last")
 
 
 def sequence_softmax(input: Variable, use_cudnn: bool = False, name: str | None = None) -> Variable:
     """The softmax of each sequence of a column."""
-    return _plain("sequence_softmax", name, {"X": input})
+    return _one_op("sequence_softmax", name, {"X": input})
 
 
 def sequence_concat(input: Sequence[Variable], name: str | None = None) -> Variable:
     """Sequence i of the result is sequence i of each input in turn."""
     if isinstance(input, Variable):
         raise TypeError("sequence_concat needs a list of Variables as its input")
-    return _plain("sequence_concat", name, {"X": list(input)})
+    return _one_op("sequence_concat", name, {"X": list(input)})
 
 
 def sequence_slice(input: Variable, offset: Variable, length: Variable, name: str | None = None) -> Variable:
     """Of sequence i, `length[i]` steps from step `offset[i]` on."""
-    return _plain("sequence_slice", name, {"X": input, "Offset": offset, "Length": length})
+    return _one_op("sequence_slice", name, {"X": input, "Offset": offset, "Length": length})
 
 
 def sequence_expand(x: Variable, y: Variable, ref_level: int = -1, name: str | None = None) -> Variable:
@@ -61,12 +74,12 @@ def sequence_expand(x: Variable, y: Variable, ref_level: int = -1, name: str | N
 
     If `x` has no LoD, its rows are repeated, and the result has none either.
     """
-    return _plain("sequence_expand", name, {"X": x, "Y": y}, ref_level=ref_level)
+    return _one_op("sequence_expand", name, {"X": x, "Y": y}, ref_level=ref_level)
 
 
 def sequence_expand_as(x: Variable, y: Variable, name: str | None = None) -> Variable:
     """Sequences like those of `y`. The i-th is filled with row i of `x`."""
-    return _plain("sequence_expand_as", name, {"X": x, "Y": y})
+    return _one_op("sequence_expand_as", name, {"X": x, "Y": y})
 
 
 def sequence_pad(
@@ -83,22 +96,22 @@ def sequence_pad(
 
 def sequence_unpad(x: Variable, length: Variable, name: str | None = None) -> Variable:
     """The first `length[i]` steps of each line of a [sequences, steps, ...] tensor, as sequences."""
-    return _plain("sequence_unpad", name, {"X": x, "Length": length})
+    return _one_op("sequence_unpad", name, {"X": x, "Length": length})
 
 
 def sequence_reshape(input: Variable, new_dim: int) -> Variable:
     """Each sequence keeps its elements, in rows of `new_dim`."""
-    return _plain("sequence_reshape", None, {"X": input}, new_dim=new_dim)
+    return _one_op("sequence_reshape", None, {"X": input}, new_dim=new_dim)
 
 
 def sequence_scatter(input: Variable, index: Variable, updates: Variable, name: str | None = None) -> Variable:
     """Adds sequence i of `updates` to row i of `input`, in the columns that `index` names."""
-    return _plain("sequence_scatter", name, {"X": input, "Ids": index, "Updates": updates})
+    return _one_op("sequence_scatter", name, {"X": input, "Ids": index, "Updates": updates})
 
 
 def sequence_enumerate(input: Variable, win_size: int, pad_value: int = 0, name: str | None = None) -> Variable:
     """For each id, the `win_size` ids from it on."""
-    out = _plain("sequence_enumerate", name, {"X": input}, win_size=win_size, pad_value=pad_value)
+    out = _one_op("sequence_enumerate", name, {"X": input}, win_size=win_size, pad_value=pad_value)
     out.stop_gradient = True
     return out
 
@@ -124,7 +137,7 @@ def sequence_reverse(x: Variable, name: str | None = None) -> Variable:
 def lod_reset(x: Variable, y: Variable | None = None, target_lod: Sequence[int] | None = None) -> Variable:
     """`x` with the LoD of `y`. If that has none, its values or `target_lod` are the offsets, such as [0, 2, 6]."""
     offsets = [] if target_lod is None else list(target_lod)
-    return _plain("lod_reset", None, {"X": x, **given(Y=y)}, target_lod=offsets)
+    return _one_op("lod_reset", None, {"X": x, **given(Y=y)}, target_lod=offsets)
 
 
 def lod_append(x: Variable, level: Variable | Sequence[int]) -> Variable:
@@ -180,4 +193,4 @@ def im2sequence(
         list(each) if isinstance(each, Sequence) else [each] * 2 for each in (filter_size, stride, padding)
     )
     paddings *= 2 if len(paddings) == 2 else 1
-    return _plain("im2sequence", name, {"X": input}, kernels=sizes, strides=strides, paddings=paddings)
+    return _one_op("im2sequence", name, {"X": input}, kernels=sizes, strides=strides, paddings=paddings)

@@ -4,22 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 from oarlock.fluid._dtypes import VarType
 from oarlock.fluid.framework import Block, Variable, default_main_program
-
-
-def require_variable(value: Any, what: str) -> Variable:
-    if not isinstance(value, Variable):
-        raise TypeError(f"{what} must be a Variable, not {type(value).__name__}")
-    return value
-
-
-def require_condition(value: Any, what: str) -> Variable:
-    if require_variable(value, what).dtype != VarType.BOOL or any(size not in (1, -1) for size in value.shape):
-        raise TypeError(f"{what} must hold one bool, but is {value}")
-    return value
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 
 from oarlock.fluid.framework import Variable
 from oarlock.fluid.layer_helper import LayerHelper
-from oarlock.fluid.layers._sequences import given
+from oarlock.fluid.layers._arguments import given
 from oarlock.fluid.param_attr import ParamAttr
 
 __all__ = ["chunk_eval", "crf_decoding", "ctc_greedy_decoder", "edit_distance", "linear_chain_crf", "warpctc"]

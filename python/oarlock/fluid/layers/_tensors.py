@@ -13,7 +13,7 @@ from oarlock.fluid._integers import place_integers
 from oarlock.fluid.framework import Parameter, Variable
 from oarlock.fluid.initializer import Constant, Initializer
 from oarlock.fluid.layer_helper import LayerHelper
-from oarlock.fluid.layers._plain import plain
+from oarlock.fluid.layers import _plain as plain
 from oarlock.fluid.layers._shapes import Integers, expand, reshape
 from oarlock.fluid.param_attr import ParamAttr
 
