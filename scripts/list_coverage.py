@@ -1,12 +1,13 @@
 """Writes docs/coverage.md: which of PaddlePaddle's names Oarlock has.
 
-.venv/bin/python scripts/list_coverage.py             after adding a name
-.venv/bin/python scripts/list_coverage.py --print     only prints the page
+.venv/bin/python scripts/list_coverage.py             before a release
+.venv/bin/python scripts/list_coverage.py --check     only says which of the page's names are gone
 PADDLE/bin/python scripts/list_coverage.py --record   lists the names of PaddlePaddle 1.8.5 anew
 """
 
 import importlib
 import inspect
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -52,7 +53,7 @@ CLASSES = [
 ]
 INTRODUCTION = """# What Oarlock covers of Fluid
 
-`scripts/list_coverage.py` writes this page from the code, against the public names of PaddlePaddle 1.8.5.
+`scripts/list_coverage.py` writes this page for each release, against the public names of PaddlePaddle 1.8.5.
 [The Fluid API](fluid.md) says where the two differ, and `oarlock check` what your own scripts and models need.
 """
 
@@ -96,11 +97,18 @@ def page():
     return "".join([INTRODUCTION, *sections, ops])
 
 
+def covered(text):
+    sections = re.findall(r"^## ([^\n]+)\n\n\*\*Has\*\*(.*?)(?:\n\n|\Z)", text, re.M | re.S)
+    if not sections:
+        sys.exit("the page is not as this script wrote it")
+    return {f"{title}: {name}" for title, names in sections for name in re.findall(r"`(\w+)`", names)}
+
+
 if __name__ == "__main__":
     if sys.argv[1:] == ["--record"]:
         record()
-    elif sys.argv[1:] == ["--print"]:
-        print(page(), end="")
+    elif sys.argv[1:] == ["--check"]:
+        sys.exit("\n".join(sorted(covered(PAGE.read_text()) - covered(page()))) or None)
     elif sys.argv[1:]:
         sys.exit(__doc__)
     else:

@@ -1,14 +1,10 @@
 """Scripts pass arguments by name and by position, so each function must have Paddle's parameters in Paddle's order."""
 
 import json
-import sys
-from pathlib import Path
 
 import pytest
 
 from oarlock import fleet, fluid
-
-ROOT = Path(__file__).parents[2]
 
 # These lack Paddle's last parameters, which serve dygraph or Paddle's own code.
 SHORTER = {
@@ -76,11 +72,6 @@ def test_parameters_are_paddles(processes, paddle_python, tmp_path):
     assert len(shared) > 400
     assert {name for name in shared if not fits(name)} == SHORTER
     assert all(own[0] == other[0] for name in SHORTER for own, other in zip(ours[name], theirs[name]))
-
-
-def test_the_coverage_page_is_fresh(processes):
-    written = processes.run([sys.executable, ROOT / "scripts" / "list_coverage.py", "--print"]).output
-    assert written == (ROOT / "docs" / "coverage.md").read_text(), "run .venv/bin/python scripts/list_coverage.py"
 
 
 @pytest.mark.parametrize(
