@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "framework/hash_table.h"
 
@@ -11,8 +12,9 @@ namespace {
 using inference::Model;
 using inference::Port;
 
-bool has_nan(std::span<const float> values) {
-  return std::ranges::any_of(values, [](float value) { return std::isnan(value); });
+template <class T>
+bool has_nan(const T* values, int64_t count) {
+  return std::any_of(values, values + count, [](T value) { return std::isnan(value); });
 }
 
 bool has_nan(const HashTable& table) {
@@ -22,7 +24,7 @@ bool has_nan(const HashTable& table) {
   for (int shard = 0; shard < table.spec().shards(); ++shard) {
     for (int64_t position = 0; position >= 0; ids.clear(), rows.clear()) {
       position = table.scan(shard, position, kRowsAtOnce, ids, rows);
-      if (has_nan(rows)) return true;
+      if (has_nan(rows.data(), std::ssize(rows))) return true;
     }
   }
   return false;
@@ -31,7 +33,23 @@ bool has_nan(const HashTable& table) {
 bool has_nan(const Variable& weight) {
   if (weight.kind() == VarKind::kResource) return has_nan(HashTable::in(weight));
   const Tensor& tensor = weight.tensor();
-  return tensor.dtype() == DType::kFloat32 && has_nan({tensor.data<float>(), static_cast<size_t>(tensor.count())});
+  if (tensor.dtype() == DType::kFloat64) return has_nan(tensor.data<double>(), tensor.count());
+  return tensor.dtype() == DType::kFloat32 && has_nan(tensor.data<float>(), tensor.count());
+}
+
+// Their bytes only pose as float32, and often spell a NaN. Packing has refused any true one.
+std::set<std::string> packed_tables(const Program& program) {
+  std::set<std::string> tables;
+  for (const Block& block : program.blocks) {
+    std::set<Names> packed_rows;
+    for (const auto& op : block.ops) {
+      if (op->type == "unpack_rows") packed_rows.insert(op->input("X"));
+    }
+    for (const auto& op : block.ops) {
+      if (packed_rows.contains(op->output("Out"))) tables.insert(op->input("W").begin(), op->input("W").end());
+    }
+  }
+  return tables;
 }
 
 bool runs_on_zeros(const Model& model) {
@@ -69,9 +87,11 @@ void run_on_zeros(const Model& model) {
   model.run(feeds);
 }
 
-void require_no_nan(const Scope& weights) {
-  for (const std::string& name : weights.names())
-    require(!has_nan(*weights.find(name)), "its weight '{}' holds NaN", name);
+void require_no_nan(const Program& program, const Scope& weights) {
+  const std::set<std::string> packed = packed_tables(program);
+  for (const std::string& name : weights.names()) {
+    require(packed.contains(name) || !has_nan(*weights.find(name)), "its weight '{}' holds NaN", name);
+  }
 }
 
 void require_replaces(const Model& old_model, const Model& new_model) {

@@ -6,7 +6,7 @@
 namespace oarlock::serving {
 
 void run_on_zeros(const inference::Model& model);  // On one sample.
-void require_no_nan(const Scope& weights);
+void require_no_nan(const Program& program, const Scope& weights);
 
 // The same clients must be able to go on: the inputs keep their names, types and ranks, and the outputs their types. If
 // the old model runs on a sample of zeros, so must the new one, which also warms it up.

@@ -111,7 +111,7 @@ void Updater::update(ModelService& service, const Offer& offer) {
 Updater::Served Updater::load_whole(Candidate& candidate, bool has_alternative) const {
   require_room(inference::bytes_needed(candidate.weights));
   std::unique_ptr<Scope> weights = inference::load_weights(candidate.saved(), candidate.weights);
-  if (has_alternative) require_no_nan(*weights);
+  if (has_alternative) require_no_nan(candidate.model.program->program, *weights);
   return make_served(candidate, std::move(weights));
 }
 
@@ -123,7 +123,7 @@ Updater::Served Updater::load_delta(ModelService& service, Candidate& candidate)
   const size_t left = require_room(growth + inference::bytes_needed(tensors));
   TableDelta delta(served_.checkpoint_id, candidate.saved(), tables, present, left);
   std::unique_ptr<Scope> weights = inference::load_weights(candidate.saved(), tensors);
-  require_no_nan(*weights);
+  require_no_nan(candidate.model.program->program, *weights);
   for (const Transfer& table : tables) weights->var(table.name).copy_from(*present.find(table.name));  // Shares it.
   Served next = make_served(candidate, std::move(weights));
   service.pause([&] {

@@ -27,7 +27,7 @@ void load_and_run(std::string_view bytes) {
   const auto model = inference::Model::load(*fs, {inference::kMemoryFolder}, {.working_bytes = size_t{1} << 20});
   read_aliases(*model->program(), std::string(files[kServingConfigName]));
   const BatchLayout layout(*model->program());
-  require_no_nan(model->weights());
+  require_no_nan(model->program()->program, model->weights());
   // A loop that never ends is a valid program.
   const auto has_loop = [](const Block& block) {
     return std::ranges::any_of(block.ops, [](const auto& op) { return op->type == "while"; });

@@ -88,6 +88,11 @@ def test_a_bad_update_leaves_the_old_model_serving(serve, tmp_path):
         x = fluid.data("x", [None, 2])
         return [x], [layers.reshape(x, [-1, 7])]
 
+    def double_nan():
+        x = fluid.data("x", [None, 2])
+        nan = layers.create_parameter([1], "float64", "double", default_initializer=fluid.initializer.Constant(np.nan))
+        return [x], [x + layers.cast(nan, "float32")]
+
     updates = {
         "checksum is wrong": flip_a_byte,
         "fc_2.w_0 is missing": lambda: (export(staged, 2) / "fc_2.w_0").unlink(),
@@ -97,6 +102,7 @@ def test_a_bad_update_leaves_the_old_model_serving(serve, tmp_path):
         "fails on a sample that the present model answers": lambda: models.export(staged, cannot_run),
         "the memory limit is 16 MiB": lambda: export(staged, 2, size=1 << 20),
         "cannot be read: line 1": lambda: (export(staged, 2) / "serving_server_conf.prototxt").write_text("?"),
+        "'double' holds NaN": lambda: models.export(staged, double_nan),
     }
     for number, (message, write) in enumerate(updates.items(), 2):
         write()
@@ -107,9 +113,36 @@ def test_a_bad_update_leaves_the_old_model_serving(serve, tmp_path):
     (root / "7").rename(tmp_path / "unfit")  # These two are whole, and bad only beside the model that serves.
     (root / "6").rename(tmp_path / "wider")
     assert served(serve(root, env={"OARLOCK_SERVER_MEMORY_MB": 16})) == 1
-    export(root / "10", 10)
-    server.process.wait_for("version 2 is .*/10")
-    assert served(server) == 10
+    export(root / "20", 20)
+    server.process.wait_for("version 2 is .*/20")
+    assert served(server) == 20
+
+
+@pytest.mark.parametrize("hashed", [False, True])
+def test_int8_rows_are_not_taken_for_nan(serve, tmp_path, hashed):
+    def build():
+        ids = fluid.data("ids", [None, 1], "int64")
+        embedding = fluid.contrib.layers.sparse_embedding if hashed else layers.embedding
+        return [ids], [embedding(ids, [9, 8], param_attr="table")]
+
+    def export_rows(value):
+        """A row begins with -127 and -1 times its scale, and a float32 that ends in those bytes is a NaN."""
+        rows = np.tile(np.float32([-value, -value / 127] + [0] * 6), (9, 1))
+        with models.fresh():
+            _, outputs = build()
+            executor = fluid.Executor()
+            executor.run(fluid.default_startup_program())
+            if hashed:
+                oarlock.table("table").assign(np.arange(9), rows)
+            else:
+                fluid.global_scope().find_var("table").get_tensor().set(rows)
+            fluid.io.save_inference_model(str(tmp_path / "model"), ["ids"], outputs, executor, row_dtype="int8")
+
+    export_rows(1)
+    server = serve(tmp_path / "model", *WATCH)
+    export_rows(2)
+    server.process.wait_for("version 2 is|is refused")
+    np.testing.assert_allclose(server.infer({"ids": np.int64([[3]])}).first.ravel()[0], -2, 0.01)
 
 
 def test_a_link_may_be_turned_to_a_plain_fluid_export(serve, tmp_path):
