@@ -8,35 +8,35 @@ namespace {
 
 namespace paths = std::filesystem;
 
-// A file that a save has committed may not have been moved into place yet, so the manifest counts too.
-Names files_of(FileSystem& fs, const SavedState& saved) {
-  const std::optional<Manifest>& manifest = saved.manifest();
-  std::set<std::string> names;
-  for (const std::string& name : fs.list(saved.folder())) {
-    if (fs.open(join_path(saved.folder(), name))) names.insert(name);
+// The one file with a usual name, or else nothing. It opens no other, since it may not be allowed to.
+std::string usual_file(FileSystem& fs, const SavedState& saved, const std::string& stem, std::string_view suffix) {
+  // A file that a save has committed may not have been moved into place yet, so the manifest counts too.
+  std::set<std::string> listed;
+  if (const std::optional<Manifest>& manifest = saved.manifest()) {
+    for (const auto& [name, record] : manifest->files) listed.insert(name);
   }
-  if (manifest) {
-    for (const auto& [name, record] : manifest->files) names.insert(name);
-  }
-  return {names.begin(), names.end()};
-}
-
-std::string usual_file(const Names& files, const std::string& stem, std::string_view suffix) {
+  const auto is_file = [&](const std::string& name) {
+    return listed.contains(name) || fs.open(join_path(saved.folder(), name)) != nullptr;
+  };
   for (const std::string& name : {"__" + stem + "__", stem}) {
-    if (std::ranges::find(files, name) != files.end()) return name;
+    if (is_file(name)) return name;
   }
-  const auto has_suffix = [&](const std::string& name) { return name.ends_with(suffix); };
-  return std::ranges::count_if(files, has_suffix) == 1 ? *std::ranges::find_if(files, has_suffix) : "";
+  std::set<std::string> names = listed;
+  for (const std::string& name : fs.list(saved.folder())) names.insert(name);
+  std::erase_if(names, [&](const std::string& name) { return !name.ends_with(suffix) || !is_file(name); });
+  return names.size() == 1 ? *names.begin() : "";
 }
 
-std::string usual_program(const Names& files) { return usual_file(files, "model", ".pdmodel"); }
+std::string usual_program(FileSystem& fs, const SavedState& saved) {
+  return usual_file(fs, saved, "model", ".pdmodel");
+}
 
 // A combined file of any name is known by its manifest, unless each weight has a file of its own.
-std::string usual_weights(const Names& files, const SavedState& saved, const ModelProgram& program) {
+std::string usual_weights(FileSystem& fs, const SavedState& saved, const ModelProgram& program) {
   const auto dense =
       std::ranges::find(program.weights, VarKind::kTensor, [](const VarDesc& var) { return var.meta.kind; });
   if (dense == program.weights.end()) return "";
-  std::string usual = usual_file(files, "params", ".pdiparams");
+  std::string usual = usual_file(fs, saved, "params", ".pdiparams");
   if (!usual.empty() && usual != dense->name) return usual;
   const std::optional<Manifest>& manifest = saved.manifest();
   if (!manifest || manifest->files.contains(dense->name)) return "";
@@ -72,17 +72,16 @@ std::shared_ptr<const ModelProgram> read_program(SavedState& saved, const std::s
 }  // namespace
 
 bool holds_model(FileSystem& fs, const std::string& folder) {
-  return !usual_program(files_of(fs, SavedState(fs, folder))).empty();
+  return !usual_program(fs, SavedState(fs, folder)).empty();
 }
 
 OpenModel::OpenModel(FileSystem& fs, const ModelFiles& files) : saved(fs, weights_folder(fs, files)) {
   combined = paths::path(files.weights).filename().string();
   if (files.program.empty()) {
-    const Names present = files_of(fs, saved);
-    const std::string name = usual_program(present);
+    const std::string name = usual_program(fs, saved);
     require<IoError>(!name.empty(), "{} holds no __model__, model or single *.pdmodel", saved.folder());
     program = read_program(saved, name);
-    if (combined.empty()) combined = usual_weights(present, saved, *program);
+    if (combined.empty()) combined = usual_weights(fs, saved, *program);
   } else if (const paths::path path = path_of(files, files.program); folder_of(path) == saved.folder()) {
     program = read_program(saved, path.filename().string());
   } else {

@@ -62,7 +62,8 @@ bool is_log(const std::string& name, const struct stat& file) {
          (fstat(STDERR_FILENO, &own) == 0 && own.st_dev == file.st_dev && own.st_ino == file.st_ino);
 }
 
-// Weights whose names have slashes lie in subfolders. Hidden ones are saves in progress.
+// Weights whose names have slashes lie in subfolders. Hidden ones are saves in progress, and one that may
+// not be read, such as the lost+found of a volume, is no part of the model.
 void stamp_folder(const std::string& folder, int depth, std::string& stamp) {
   constexpr int kDeepest = 3;
   stamp += folder + "\n";
@@ -73,7 +74,7 @@ void stamp_folder(const std::string& folder, int depth, std::string& stamp) {
     if (!S_ISDIR(status.st_mode)) {
       stamp += fmt::format("{} {} {} {} {}\n", name, status.st_ino, status.st_size, status.st_ctim.tv_sec,
                            status.st_ctim.tv_nsec);
-    } else if (depth < kDeepest) {
+    } else if (depth < kDeepest && access(path.c_str(), R_OK | X_OK) == 0) {
       stamp_folder(path, depth + 1, stamp);
     }
   }

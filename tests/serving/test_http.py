@@ -1,6 +1,7 @@
 """The two HTTP protocols: good requests, bad ones, and who may send them."""
 
 import json
+import os
 import shutil
 import socket
 import ssl
@@ -174,6 +175,18 @@ def test_a_flattened_image_is_refused_and_a_nested_one_is_a_sample(serve, tmp_pa
     result = server.call(PREDICTION, {"feed": [{"image": image.tolist()}] * 2}).json["result"]
     assert result == {PROBABILITY: [[1, 1, 1]] * 2}
     assert server.infer({"image": image[None] * 3e38}).json["outputs"][0]["data"] == [None] * 3  # JSON has no infinity.
+
+
+@pytest.mark.skipif(os.geteuid() == 0 and shutil.which("setpriv") is None, reason="root needs setpriv to be shut out")
+def test_a_model_may_lie_beside_what_the_server_cannot_read(processes, tmp_path):
+    folder = models.export(tmp_path / "volume", models.regression)
+    (folder / "lost+found").mkdir(mode=0)
+    (folder / "secret").touch(mode=0)
+    unprivileged = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    try:
+        processes.start([*unprivileged, "oarlock", "serve", folder, "--port", processes.port()]).wait_for("serving '")
+    finally:
+        (folder / "lost+found").rmdir()
 
 
 def test_a_server_that_cannot_start_says_why(processes, clicks, tmp_path):
