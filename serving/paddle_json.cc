@@ -31,6 +31,15 @@ Value read_sample(const Port& port, Json data) {
   return value;
 }
 
+// A lone sample may be a whole batch. Among several, another count would give the later ones their neighbours' answers.
+void require_one_row_each(const Port& port, std::span<const Value> parts) {
+  for (size_t i = 0; parts.size() > 1 && port.meta.lod_level == 0 && i < parts.size(); ++i) {
+    const int64_t rows = parts[i].strings ? std::ssize(parts[i].strings->items) : parts[i].tensor.shape()[0];
+    require<BadInput>(rows == 1, "sample {} has {} rows of the input '{}', but each of several samples must have one",
+                      i, rows, port.name);
+  }
+}
+
 Value join_strings(std::vector<Value>& parts) {
   Names items;
   for (Value& part : parts) {
@@ -41,6 +50,7 @@ Value join_strings(std::vector<Value>& parts) {
 
 // Each part becomes a sequence, if the input takes them.
 Value join_samples(const Port& port, std::vector<Value>& parts) {
+  require_one_row_each(port, parts);
   if (port.text) return join_strings(parts);
   Shape shape = parts.front().tensor.shape();
   Ints offsets = {0};

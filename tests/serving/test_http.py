@@ -101,6 +101,10 @@ BAD_REQUESTS = {
     "'ids' is missing": (PREDICTION, {"feed": []}),
     "'dense' is missing from some samples": (PREDICTION, {"feed": [SAMPLES[0], {"ids": [1]}]}),
     "4 elements are not a multiple of 3": (PREDICTION, {"feed": [{"ids": [1], "dense": [1, 2, 3, 4]}]}),
+    "sample 0 has 2 rows of the input 'dense'": (
+        PREDICTION,
+        {"feed": [{"ids": [1], "dense": [1, 2, 3, 4, 5, 6]}, {"ids": [2], "dense": []}]},
+    ),
     "is '1.5', which is no int64": (PREDICTION, {"feed": [{"ids": [1.5], "dense": [1, 2, 3]}]}),
     "is the id 50, but the model takes ids from 0 to 49": (PREDICTION, {"feed": [{"ids": [50], "dense": [1, 2, 3]}]}),
     "no input 'label'": (PREDICTION, {"feed": [{**SAMPLES[0], "label": 1}]}),

@@ -42,6 +42,8 @@ def test_the_server_takes_strings_and_numbers(serve, trained):
         check(values, expected)
     refused = server.call("/m/prediction", {"feed": [samples[0], {**samples[1], "price": "cheap"}]})
     assert refused.status == 400 and all(word in refused.json["error"] for word in ("element 1", "price", "cheap"))
+    doubled = {name: [cell, cell] for name, cell in samples[0].items()}
+    assert "sample 0 has 2 rows" in server.call("/m/prediction", {"feed": [doubled, samples[1]]}).json["error"]
     assert "'site' has 20" in server.infer({**COLUMNS, "tags": COLUMNS["tags"][:3]}).json["error"]
 
 
