@@ -21,8 +21,7 @@ size_t memory_of_machine() {
 }  // namespace
 
 // The fifth that is left is for a save, which sets rows aside, for messages and for temporary results.
-MemoryLimit::MemoryLimit(int server, size_t bytes)
-    : server_(server), bytes_(bytes != 0 ? bytes : memory_of_machine() / 5 * 4) {}
+size_t limit_or_default(size_t bytes) { return bytes != 0 ? bytes : memory_of_machine() / 5 * 4; }
 
 void MemoryLimit::require_fits(ModelSize size) const {
   require(size.bytes <= bytes_,

@@ -11,6 +11,9 @@
 
 namespace oarlock {
 
+// For 0, most of what the machine or its container has.
+size_t limit_or_default(size_t bytes);
+
 struct ModelSize {
   size_t bytes = 0;
   int64_t table_rows = 0;  // Of hash tables.
@@ -18,9 +21,7 @@ struct ModelSize {
 
 class MemoryLimit {
  public:
-  // With 0 bytes, the limit is most of what the machine or its container has.
-  MemoryLimit(int server, size_t bytes);
-  size_t bytes() const { return bytes_; }
+  MemoryLimit(int server, size_t bytes) : server_(server), bytes_(limit_or_default(bytes)) {}
 
   // Throws unless a model of this size can be made or loaded.
   void require_fits(ModelSize size) const;

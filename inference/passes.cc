@@ -247,8 +247,7 @@ class Rewriter {
     return true;
   }
 
-  bool take_activation(Layer& layer,
-                       const OpDesc& op) const {  // NOLINT(readability-convert-member-functions-to-static)
+  bool take_activation(Layer& layer, const OpDesc& op) const {
     layer.op.attributes["activation"] = activation_of(op);
     return !activation_of(op).empty();
   }

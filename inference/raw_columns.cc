@@ -1,6 +1,7 @@
 #include "inference/raw_columns.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <nlohmann/json.hpp>
 
@@ -42,7 +43,7 @@ template <class T>
 Names spelled(const Tensor& tensor) {
   Names cells;
   for (const T number : std::span(tensor.data<T>(), static_cast<size_t>(tensor.count()))) {
-    cells.push_back(number != number ? "" : fmt::format("{}", number));  // NOLINT(misc-redundant-expression): NaN.
+    cells.push_back(std::isnan(number) ? "" : fmt::format("{}", number));
   }
   return cells;
 }

@@ -41,8 +41,7 @@ Results Batcher::run(std::shared_ptr<const Version> version, Tensors feeds) {
   Job job{std::move(version), std::move(feeds)};
   Batch batch = {&job};
   std::unique_lock lock(mutex_);
-  batch.reserve(
-      1 + (running_ < options_.workers && !paused_ ? 0 : options_.most_queued));  // A turn must not be lost to a throw.
+  batch.reserve(1 + (has_free_worker() ? 0 : options_.most_queued));  // A turn must not be lost to a throw.
   if (wait_for_turn(job, lock)) {
     fill_batch(batch);
     lock.unlock();
@@ -58,7 +57,7 @@ Results Batcher::run(std::shared_ptr<const Version> version, Tensors feeds) {
 
 // False if the job was run in another's batch.
 bool Batcher::wait_for_turn(Job& job, std::unique_lock<std::mutex>& lock) {
-  if (running_ < options_.workers && !paused_) {
+  if (has_free_worker()) {
     ++running_;
     return true;
   }
@@ -100,7 +99,7 @@ void Batcher::fill_batch(Batch& batch) {
 
 void Batcher::hand_out_turns() {
   if (paused_ && running_ == 0) all_idle_.notify_one();
-  for (; !paused_ && running_ < options_.workers && !queue_.empty(); ++running_) {
+  for (; has_free_worker() && !queue_.empty(); ++running_) {
     queue_.front()->become(Job::State::kLeading);
     queue_.pop_front();
     --metrics_.queued;

@@ -39,6 +39,7 @@ class Batcher {
   struct Job;
   using Batch = std::vector<Job*>;
 
+  bool has_free_worker() const { return running_ < options_.workers && !paused_; }
   bool wait_for_turn(Job& job, std::unique_lock<std::mutex>& lock);
   void fill_batch(Batch& batch);
   void hand_out_turns();

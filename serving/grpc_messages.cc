@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "serving/datatypes.h"
+#include "serving/offsets.h"
+
 namespace oarlock::serving {
 namespace {
 

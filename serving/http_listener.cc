@@ -103,8 +103,8 @@ class HttpListener : public Listener {
     HeldBytes held;
     Clock::time_point start = Clock::now();
     std::string body;
-    std::exception_ptr
-        error;  // The rest of the body is read and dropped, since a client that is cut off sees no answer.
+    // The rest of the body is then read and dropped, since a client that is cut off sees no answer.
+    std::exception_ptr error;
     HttpAnswer answer;
   };
 

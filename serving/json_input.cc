@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "serving/datatypes.h"
+
 namespace oarlock::serving {
 namespace {
 
@@ -131,33 +133,8 @@ Value value_of_json(std::string_view name, std::optional<DType> dtype, Json data
     return value;
   }
   value.tensor.reset(*dtype, shape);
-  switch (*dtype) {
-    case DType::kFloat32:
-      fill<float>(name, data, rank, value.tensor);
-      break;
-    case DType::kFloat64:
-      fill<double>(name, data, rank, value.tensor);
-      break;
-    case DType::kInt64:
-      fill<int64_t>(name, data, rank, value.tensor);
-      break;
-    case DType::kInt32:
-      fill<int32_t>(name, data, rank, value.tensor);
-      break;
-    case DType::kInt16:
-      fill<int16_t>(name, data, rank, value.tensor);
-      break;
-    case DType::kInt8:
-      fill<int8_t>(name, data, rank, value.tensor);
-      break;
-    case DType::kUInt8:
-      fill<uint8_t>(name, data, rank, value.tensor);
-      break;
-    case DType::kBool:
-      fill<bool>(name, data, rank, value.tensor);
-      break;
-    case DType::kFloat16:
-      fail<BadInput>("the input {} is float16, which travels only as binary data", quoted_name(name));
+  if (!visit_element_type(*dtype, [&]<class T>(T) { fill<T>(name, data, rank, value.tensor); })) {
+    fail<BadInput>("the input {} is float16, which travels only as binary data", quoted_name(name));
   }
   return value;
 }

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "serving/datatypes.h"
+
 namespace oarlock::serving {
 namespace {
 
@@ -48,33 +50,8 @@ void append_json(std::string& json, const Value& output, Nesting nesting) {
   const Tensor& tensor = output.tensor;
   const bool flat = nesting == Nesting::kFlat || tensor.shape().rank() == 0 || tensor.count() == 0;
   const Shape shape = flat ? Shape{tensor.count()} : tensor.shape();
-  switch (tensor.dtype()) {
-    case DType::kFloat32:
-      append_lists(json, tensor.data<float>(), shape);
-      break;
-    case DType::kFloat64:
-      append_lists(json, tensor.data<double>(), shape);
-      break;
-    case DType::kInt64:
-      append_lists(json, tensor.data<int64_t>(), shape);
-      break;
-    case DType::kInt32:
-      append_lists(json, tensor.data<int32_t>(), shape);
-      break;
-    case DType::kInt16:
-      append_lists(json, tensor.data<int16_t>(), shape);
-      break;
-    case DType::kInt8:
-      append_lists(json, tensor.data<int8_t>(), shape);
-      break;
-    case DType::kUInt8:
-      append_lists(json, tensor.data<uint8_t>(), shape);
-      break;
-    case DType::kBool:
-      append_lists(json, tensor.data<bool>(), shape);
-      break;
-    case DType::kFloat16:
-      fail<BadInput>("the output '{}' is float16, which travels only as binary data", output.name);
+  if (!visit_element_type(tensor.dtype(), [&]<class T>(T) { append_lists(json, tensor.data<T>(), shape); })) {
+    fail<BadInput>("the output '{}' is float16, which travels only as binary data", output.name);
   }
 }
 

@@ -3,55 +3,13 @@
 #include <algorithm>
 
 #include "distributed/log.h"
+#include "serving/offsets.h"
 
 namespace oarlock::serving {
 namespace {
 
 // A client that is wrong all the time must not fill the disk.
 constexpr int64_t kMostLinesPerSecond = 100;
-
-// An output, or one level of its offsets.
-struct Wanted {
-  size_t output;
-  int level = -1;  // -1 for the output, with those of its offsets that are not asked for by name.
-};
-
-Wanted find_output(std::span<const Port> ports, const std::string& name) {
-  const auto port = std::ranges::find(ports, name, &Port::name);
-  if (port != ports.end()) return {static_cast<size_t>(port - ports.begin())};
-  for (size_t i = 0; i < ports.size(); ++i) {
-    for (int level = 0; name.starts_with(ports[i].name) && level < Shape::kMaxRank; ++level) {
-      if (name == offsets_name(ports[i].name, level)) return {i, level};
-    }
-  }
-  fail<BadInput>("the model has no output {}; it gives {}", quoted_name(name), inference::listed_names(ports));
-}
-
-Value offsets_value(const std::string& name, const Lod& lod, int level) {
-  Value value{offsets_name(name, level)};
-  require<BadInput>(lod && level < std::ssize(*lod), "the model gave no offsets '{}'", value.name);
-  const Ints& offsets = (*lod)[level];
-  value.tensor.reset(DType::kInt64, {std::ssize(offsets)});
-  std::ranges::copy(offsets, value.tensor.mutable_data<int64_t>());
-  return value;
-}
-
-std::vector<Value> pick_outputs(std::span<const Port> ports, std::span<const Wanted> wanted, const Names& names,
-                                Tensors tensors) {
-  std::vector<Lod> lods;
-  for (const Tensor& tensor : tensors) lods.push_back(tensor.lod());
-  std::vector<Value> values;
-  for (const auto& [output, level] : wanted) {
-    const std::string& name = ports[output].name;
-    const Lod& lod = lods[output];
-    values.push_back(level < 0 ? Value{name, std::move(tensors[output])} : offsets_value(name, lod, level));
-    for (int each = 0; level < 0 && lod && each < std::ssize(*lod); ++each) {
-      if (std::ranges::find(names, offsets_name(name, each)) == names.end())
-        values.push_back(offsets_value(name, lod, each));
-    }
-  }
-  return values;
-}
 
 }  // namespace
 
@@ -89,16 +47,11 @@ bool ModelService::serves(std::string_view name, std::string_view version) const
 }
 
 Answer ModelService::infer(const std::shared_ptr<const Version>& version, Request request) {
-  std::vector<Wanted> wanted;
-  for (const std::string& name : request.outputs) {
-    wanted.push_back(find_output(version->outputs, name));
-    require<BadInput>(std::ranges::count(request.outputs, name) == 1, "the output '{}' is asked for twice", name);
-  }
-  for (size_t i = 0; request.outputs.empty() && i < version->outputs.size(); ++i) wanted.push_back({i});
+  const WantedOutputs wanted(version->outputs, request.outputs);
   require<BadInput>(std::ranges::none_of(request.inputs, &std::string::empty, &Value::name), "an input has no name");
   attach_offsets(version->model->inputs(), request.inputs);
   Results results = batcher_.run(version, version->model->feeds_from(std::move(request.inputs)));
-  return {results.version, pick_outputs(version->outputs, wanted, request.outputs, std::move(results.tensors))};
+  return {results.version, wanted.pick(std::move(results.tensors))};
 }
 
 void ModelService::report_success(std::string_view protocol, Clock::time_point start) {

@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "serving/datatypes.h"
 #include "serving/http_protocols.h"
 #include "serving/json_input.h"
 #include "serving/json_output.h"
+#include "serving/offsets.h"
 
 namespace oarlock::serving {
 namespace {

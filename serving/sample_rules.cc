@@ -18,9 +18,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kPlainOps
     {"X",
      "abs affine_channel assign bilinear_interp brelu cast ceil clip cos data_norm elu exp floor gelu hard_sigmoid "
      "hard_swish leaky_relu log logsigmoid lrn nearest_interp one_hot one_hot_v2 pad2d pool2d pow prelu reciprocal "
-     "relu "
-     "relu6 round rsqrt scale sequence_conv sequence_reverse sequence_softmax sigmoid sign sin softplus softsign sqrt "
-     "square swish tanh unpack_rows"},
+     "relu relu6 round rsqrt scale sequence_conv sequence_reverse sequence_softmax sigmoid sign sin softplus softsign "
+     "sqrt square swish tanh unpack_rows"},
     {"X CVM", "cvm"},
     {"Ids", "lookup_hash_table lookup_table lookup_table_v2"},
     {"Input", "conv2d conv2d_transpose depthwise_conv2d gru lstm"},

@@ -125,7 +125,7 @@ void allow_more_files() {
 
 // A large model takes minutes, and a signal must not wait for it.
 Updater load(const std::string& folder, int workers, const StopSignals& signals) {
-  const size_t memory = MemoryLimit(0, ClusterSettings::from_environment().memory_limit).bytes();
+  const size_t memory = limit_or_default(ClusterSettings::from_environment().memory_limit);
   std::future<Updater> loading = std::async(std::launch::async, [&] {
     return Updater({{folder, FLAGS_model_file, FLAGS_params_file}, FLAGS_checkpoints},
                    {.threads = FLAGS_threads, .working_bytes = memory / workers}, memory);
@@ -157,6 +157,7 @@ Updater load(const std::string& folder, int workers, const StopSignals& signals)
 
 void serve(const Names& words) {
   require(words.size() == 1 && FLAGS_port != 0, "give one folder and a port: oarlock serve DIR --port PORT");
+  const std::string name = model_name(words.front());
   const ListenerOptions http = listener_options("port", FLAGS_port);
   const ListenerOptions grpc =
       FLAGS_grpc_port == 0 ? ListenerOptions() : listener_options("grpc-port", FLAGS_grpc_port);
@@ -169,7 +170,7 @@ void serve(const Names& words) {
 
   const StopSignals signals;
   Updater updater = load(words.front(), batching.workers, signals);
-  ModelService service(model_name(words.front()), updater.version(), batching);
+  ModelService service(name, updater.version(), batching);
   std::vector<std::unique_ptr<Listener>> listeners;
   listeners.push_back(listen_http(service, http));
   if (FLAGS_grpc_port != 0) listeners.push_back(listen_grpc(service, grpc));
