@@ -1,11 +1,12 @@
 #include "distributed/client.h"
 
 #include "distributed/gradients.h"
+#include "distributed/lane.h"
 #include "distributed/mirrors.h"
+#include "distributed/partition.h"
 #include "distributed/remote_state.h"
 #include "distributed/remote_table.h"
 #include "distributed/routes.h"
-#include "distributed/session.h"
 
 namespace oarlock {
 namespace {
@@ -51,6 +52,23 @@ struct Replica : StepLane {
   // A step that has ended, and of which the servers have not heard: a request for each, or none in geo mode.
   std::optional<std::vector<Request>> unsent;
 };
+
+// A trainer that died may have reached only some servers with its last push. The earlier position has it done again.
+Positions earliest_positions(const std::vector<Reply>& replies) {
+  std::map<std::pair<int, int>, std::vector<const wire::Position*>> by_thread;
+  for (const Reply& reply : replies) {
+    for (const wire::Position& position : reply.header.positions()) {
+      by_thread[{position.trainer(), position.replica()}].push_back(&position);
+    }
+  }
+  Positions positions;
+  for (const auto& [thread, known] : by_thread) {
+    if (known.size() < replies.size()) continue;
+    const auto age = [](const wire::Position* position) { return std::pair(position->attempt(), position->number()); };
+    positions[thread.first][thread.second] = std::ranges::min(known, {}, age)->value();
+  }
+  return positions;
+}
 
 }  // namespace
 

@@ -1,5 +1,4 @@
-// The partitioning pass: what the servers hold and run, and what travels in a step. Trainers and servers each derive it
-// from the same two programs.
+// What the servers hold and run, and what travels in a step.
 #pragma once
 
 #include <string>
@@ -68,8 +67,6 @@ struct Job {
 
 // The hash table that the startup program makes under this name, if it makes one.
 std::optional<TableSpec> find_hash_table(const Block& startup, const std::string& name, uint64_t fallback_seed);
-
-Job partition(const Program& main, const Program& startup, Mode mode, int servers);
 
 // The update as one server runs it, on its parts.
 Program server_program(const Job& job, int server);

@@ -6,7 +6,7 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPieceBytes = size_t{2} << 20;
+constexpr size_t kMostPieceBytes = size_t{2} << 20;
 
 // Holds the job's turn to save or load, from a cut until it is released or dropped.
 class RemoteTurn {
@@ -99,7 +99,7 @@ class RemoteSnapshot : public Snapshot {
       }
     }
     if (layout.is_hashed()) return next_block();
-    piece_.resize(std::min(kPieceBytes, layout.bytes() - offset_));
+    piece_.resize(std::min(kMostPieceBytes, layout.bytes() - offset_));
     layout.for_each_run(offset_, piece_.size(),
                         [&](const Layout::Run& run) { read(run.server, &piece_[run.offset - offset_], run.size); });
     offset_ += piece_.size();
@@ -189,8 +189,8 @@ class RemoteRestore : public Restore {
     const JobVariable& variable = turn_.variable(entry);
     require(offset <= variable.layout.bytes() && bytes.size() <= variable.layout.bytes() - offset,
             "a write goes past the end of {}", variable.name);
-    for (size_t first = 0; first < bytes.size(); first += kPieceBytes) {
-      const std::span<const std::byte> piece = bytes.subspan(first, std::min(kPieceBytes, bytes.size() - first));
+    for (size_t first = 0; first < bytes.size(); first += kMostPieceBytes) {
+      const std::span<const std::byte> piece = bytes.subspan(first, std::min(kMostPieceBytes, bytes.size() - first));
       add_to_digest(entry, offset + first, piece);
       for (int server = 0; server < job_.servers; ++server) {
         Request request;
@@ -264,22 +264,6 @@ std::unique_ptr<Restore> restore_servers(const Job& job, std::shared_ptr<Lane> l
   auto restore = std::make_unique<RemoteRestore>(job, std::move(lane), std::move(on_finish));
   restore->begin(entries);
   return restore;
-}
-
-Positions earliest_positions(const std::vector<Reply>& replies) {
-  std::map<std::pair<int, int>, std::vector<const wire::Position*>> by_thread;
-  for (const Reply& reply : replies) {
-    for (const wire::Position& position : reply.header.positions()) {
-      by_thread[{position.trainer(), position.replica()}].push_back(&position);
-    }
-  }
-  Positions positions;
-  for (const auto& [thread, known] : by_thread) {
-    if (known.size() < replies.size()) continue;
-    const auto age = [](const wire::Position* position) { return std::pair(position->attempt(), position->number()); };
-    positions[thread.first][thread.second] = std::ranges::min(known, {}, age)->value();
-  }
-  return positions;
 }
 
 }  // namespace oarlock

@@ -1,8 +1,9 @@
 // The servers' state as one snapshot or one restore, streamed through a trainer in bounded pieces.
 #pragma once
 
-#include "distributed/client.h"
-#include "distributed/session.h"
+#include "distributed/job.h"
+#include "distributed/lane.h"
+#include "framework/state.h"
 
 namespace oarlock {
 
@@ -13,8 +14,5 @@ std::unique_ptr<Snapshot> snapshot_servers(const Job& job, std::shared_ptr<Lane>
 // `on_finish` is called once the servers have everything.
 std::unique_ptr<Restore> restore_servers(const Job& job, std::shared_ptr<Lane> lane,
                                          const std::vector<StateEntry>& entries, std::function<void()> on_finish);
-
-// A trainer that died may have reached only some servers with its last push. The earlier position has it done again.
-Positions earliest_positions(const std::vector<Reply>& replies);
 
 }  // namespace oarlock

@@ -1,7 +1,7 @@
 #include "distributed/remote_table.h"
 
+#include "distributed/lane.h"
 #include "distributed/routes.h"
-#include "distributed/session.h"
 
 namespace oarlock {
 namespace {

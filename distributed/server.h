@@ -1,7 +1,6 @@
 // A parameter server. It starts empty, and trainer 0 tells it what to hold.
 #pragma once
 
-#include "distributed/client_options.h"
 #include "distributed/server_options.h"
 #include "distributed/transport.h"
 
@@ -22,14 +21,5 @@ class Server : public Service {
   class State;
   std::unique_ptr<State> state_;
 };
-
-// Runs a server on an address until its job ends. After a first SIGTERM it lets its trainers save.
-void serve(const std::string& endpoint, const ServerOptions& options, const std::function<void()>& interrupt = {});
-
-// For the one trainer of a job whose server is inside its process.
-ClientOptions embedded_job(const std::string& load_from);
-
-// The metrics of a running server.
-std::string server_status(const std::string& endpoint);
 
 }  // namespace oarlock

@@ -3,6 +3,7 @@
 #include "distributed/first_values.h"
 #include "distributed/geo.h"
 #include "distributed/gradients.h"
+#include "distributed/partition.h"
 #include "distributed/table_calls.h"
 #include "distributed/transport.h"
 #include "framework/cpu.h"

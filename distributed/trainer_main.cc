@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "distributed/grpc_transport.h"
+#include "distributed/hosting.h"
 #include "distributed/log.h"
-#include "distributed/server.h"
 #include "distributed/trainer_role.h"
 
 DEFINE_string(role, "", "What to be: pserver or trainer. Default: TRAINING_ROLE");

@@ -7,8 +7,6 @@
 namespace oarlock {
 namespace {
 
-using NameSet = std::set<std::string, std::less<>>;
-
 constexpr int64_t kNoPadding = -1;
 
 bool is_on_hash_table(const OpDesc& op) { return op.type.starts_with("lookup_hash_table"); }
@@ -49,7 +47,7 @@ std::vector<bool> ops_before_ids(const Block& block, const NameSet& tables) {
   std::vector<bool> writes_ids(block.ops.size());
   for (size_t i = block.ops.size(); i-- > 0;) {
     const OpDesc& op = *block.ops[i];
-    writes_ids[i] = std::ranges::any_of(op.output_names(), [&](const std::string& name) { return ids.contains(name); });
+    writes_ids[i] = any_in(ids, op.output_names());
     if (is_lookup(op) && tables.contains(only(op.input("W")))) ids.insert(only(op.input("Ids")));
   }
   return with_predecessors(block, std::move(writes_ids));

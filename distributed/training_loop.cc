@@ -7,17 +7,16 @@
 #include <future>
 #include <utility>
 
+#include "distributed/settings.h"
 #include "framework/profiler.h"
 #include "framework/table_client.h"
 #include "framework/thread_pool.h"
 #include "io/batch_writer.h"
 
 namespace oarlock {
-
-using Clock = std::chrono::steady_clock;
-constexpr auto kPollPeriod = std::chrono::milliseconds(50);
-
 namespace {
+
+constexpr auto kPollPeriod = std::chrono::milliseconds(50);
 
 // Tells ThreadSanitizer of the races that Hogwild means to have: on the elements of parameters and accumulators alone.
 void allow_races_on_parameters(const Program& program, const Scope& scope) {
@@ -137,7 +136,7 @@ bool TrainingLoop::take_batch(Worker& worker) {
     next = pass_.next(options_.batch_size, worker.batch);
     if (next == data::Pass::Next::kNotYet) flush(worker);
   }
-  worker.seconds_waiting = std::chrono::duration<double>(Clock::now() - start).count();
+  worker.seconds_waiting = Seconds(Clock::now() - start).count();
   if (next == data::Pass::Next::kEnd) out_of_data_ = true;
   return next == data::Pass::Next::kBatch;
 }

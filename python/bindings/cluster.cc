@@ -9,9 +9,10 @@
 
 #include "distributed/client.h"
 #include "distributed/grpc_transport.h"
+#include "distributed/hosting.h"
 #include "distributed/log.h"
+#include "distributed/partition.h"
 #include "distributed/remote_table.h"
-#include "distributed/server.h"
 #include "distributed/trainer_program.h"
 #include "python/bindings/module.h"
 #include "python/bindings/unlocked.h"
