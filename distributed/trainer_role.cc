@@ -5,6 +5,7 @@
 #include "distributed/training_loop.h"
 #include "io/batch_writer.h"
 #include "io/checkpoint_root.h"
+#include "io/joined_state.h"
 #include "io/scope_state.h"
 #include "io/variable_file.h"
 

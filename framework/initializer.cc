@@ -1,12 +1,8 @@
 #include "framework/initializer.h"
 
-#include <xxhash.h>
-
 #include "framework/op_registry.h"
 
 namespace oarlock {
-
-uint64_t hash_name(std::string_view name) { return XXH3_64bits(name.data(), name.size()); }
 
 std::optional<Initializer> Initializer::of(const OpDesc& op, uint64_t fallback_seed) {
   Kind kind = Kind::kConstant;

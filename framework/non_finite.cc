@@ -30,7 +30,7 @@ constexpr std::array<RoleName, 8> kRoles = {{{"forward", 0},
                                              {"default", 0x1000}}};
 
 std::string environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
 

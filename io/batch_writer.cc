@@ -16,10 +16,10 @@ Layout layout_of(std::span<const VarDesc> variables) {
     int64_t width = 0;
     if (meta.lod_level == 0) {
       width = meta.rank() == 0 ? 0 : meta.shape.count(1, meta.rank());
-      require(width > 0 && static_cast<size_t>(width) <= kMaxSlotValues,
+      require(width > 0 && static_cast<size_t>(width) <= kMostSlotValues,
               "a dataset cannot fill '{}' of shape {}: after the batch axis its sizes must be known, and come to "
               "between 1 and {} values. For a varying number of values, give it lod_level 1",
-              variable.name, meta.shape, kMaxSlotValues);
+              variable.name, meta.shape, kMostSlotValues);
     }
     layout.push_back({variable.name, meta.dtype == DType::kFloat32, static_cast<size_t>(width)});
   }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "framework/error.h"
+#include "io/descriptor.h"
 
 namespace oarlock::data {
 namespace {
@@ -215,11 +216,6 @@ void Patience::spend(std::string_view awaited) {
   require<IoError>(static_cast<double>(++steps_ * kStepMilliseconds) < watch_.timeout_seconds * 1000,
                    "gave up on {}, which was silent for {} s; set_read_timeout allows longer", awaited,
                    watch_.timeout_seconds);
-}
-
-void Descriptor::reset(int number) {
-  if (is_open()) ::close(number_);
-  number_ = number;
 }
 
 void fail_with_errno(std::string_view action) {

@@ -54,21 +54,6 @@ class Patience {
   int64_t steps_ = 0;
 };
 
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { reset(); }
-
-  int get() const { return number_; }
-  bool is_open() const { return number_ >= 0; }
-  void reset(int number = -1);
-
- private:
-  int number_;
-};
-
 // Throws IoError with the system's words for errno.
 [[noreturn]] void fail_with_errno(std::string_view action);
 

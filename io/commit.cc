@@ -7,7 +7,7 @@
 namespace oarlock {
 namespace {
 
-constexpr uint64_t kMaxManifestBytes = uint64_t{256} << 20;
+constexpr uint64_t kMostManifestBytes = uint64_t{256} << 20;
 
 Names stagings_in(FileSystem& fs, const std::string& folder) {
   Names names = fs.list(folder);
@@ -151,7 +151,7 @@ std::optional<std::string> read_manifest_text(FileSystem& fs, const std::string&
   const std::string path = join_path(folder, kManifestName);
   const auto file = fs.open(path);
   if (!file) return std::nullopt;
-  require<IoError>(file->size() <= kMaxManifestBytes, "{} is damaged: it is larger than 256 MiB", path);
+  require<IoError>(file->size() <= kMostManifestBytes, "{} is damaged: it is larger than 256 MiB", path);
   return read_all(*file);
 }
 

@@ -12,7 +12,7 @@
 namespace oarlock::data {
 namespace {
 
-constexpr size_t kMaxCells = size_t{1} << 20;
+constexpr size_t kMostCells = size_t{1} << 20;
 constexpr size_t kStride = 64;
 
 // A bit for each of up to kStride bytes.
@@ -59,7 +59,7 @@ class Splitter {
  private:
   [[gnu::always_inline]] void add(std::string_view cell) {
     if (count_ == cells_.size()) [[unlikely]] {
-      require(count_ < kMaxCells, "found more cells than the limit of {}", kMaxCells);
+      require(count_ < kMostCells, "found more cells than the limit of {}", kMostCells);
       cells_.resize(std::max<size_t>(64, 2 * count_));
     }
     cells_[count_++] = cell;

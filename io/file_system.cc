@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "framework/error.h"
+#include "io/descriptor.h"
 
 namespace oarlock {
 namespace {
@@ -38,33 +39,22 @@ bool raise_open_file_limit() {
   return setrlimit(RLIMIT_NOFILE, &limit) == 0;
 }
 
-class Descriptor {
- public:
-  Descriptor(const std::string& path, int flags) {
-    do {
-      fd_ = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
-      error_ = errno;
-    } while (fd_ < 0 && (error_ == EINTR || (error_ == EMFILE && raise_open_file_limit())));
+// If the result is not open, errno says why.
+Descriptor open_path(const std::string& path, int flags) {
+  while (true) {
+    Descriptor file(::open(path.c_str(), flags | O_CLOEXEC, 0666));
+    const int error = errno;
+    if (!file.is_open() && (error == EINTR || (error == EMFILE && raise_open_file_limit()))) continue;
+    errno = error;
+    return file;
   }
-  Descriptor(Descriptor&& other) noexcept : fd_(other.release()), error_(other.error_) {}
-  ~Descriptor() {
-    if (fd_ >= 0) ::close(fd_);
-  }
-
-  bool valid() const { return fd_ >= 0; }
-  int error() const { return error_; }
-  int get() const { return fd_; }
-  int release() { return std::exchange(fd_, -1); }
-
- private:
-  int fd_ = -1;
-  int error_ = 0;
-};
+}
 
 class LocalWriter : public FileWriter {
  public:
-  explicit LocalWriter(std::string path) : path_(std::move(path)), file_(path_, O_WRONLY | O_CREAT | O_EXCL) {
-    if (!file_.valid()) fail_call("create", path_, file_.error());
+  explicit LocalWriter(std::string path)
+      : path_(std::move(path)), file_(open_path(path_, O_WRONLY | O_CREAT | O_EXCL)) {
+    if (!file_.is_open()) fail_call("create", path_);
   }
 
   void write(std::span<const std::byte> bytes) override {
@@ -179,9 +169,9 @@ class LocalFileSystem : public FileSystem {
   }
 
   std::unique_ptr<FileReader> open(const std::string& path) override {
-    Descriptor file(path, O_RDONLY | O_NONBLOCK);  // Opening a FIFO must not wait.
-    if (!file.valid() && is_absent(file.error())) return nullptr;
-    if (!file.valid()) fail_call("open", path, file.error());
+    Descriptor file = open_path(path, O_RDONLY | O_NONBLOCK);  // Opening a FIFO must not wait.
+    if (!file.is_open() && is_absent(errno)) return nullptr;
+    if (!file.is_open()) fail_call("open", path);
     struct stat status {};
     if (::fstat(file.get(), &status) != 0) fail_call("examine", path);
     if (!S_ISREG(status.st_mode)) return nullptr;
@@ -205,8 +195,8 @@ class LocalFileSystem : public FileSystem {
   }
 
   void sync_folder(const std::string& path) override {
-    const Descriptor folder(path, O_RDONLY | O_DIRECTORY);
-    if (!folder.valid()) fail_call("open", path, folder.error());
+    const Descriptor folder = open_path(path, O_RDONLY | O_DIRECTORY);
+    if (!folder.is_open()) fail_call("open", path);
     // EINVAL is how a file system says that its folders need no sync.
     if (::fsync(folder.get()) != 0 && errno != EINVAL) fail_call("sync", path);
   }
@@ -229,8 +219,8 @@ class LocalFileSystem : public FileSystem {
 
   std::unique_ptr<FolderLock> lock(const std::string& folder) override {
     std::string path = join_path(folder, ".oarlock-lock");
-    Descriptor file(path, O_RDWR | O_CREAT | O_NOFOLLOW);
-    if (!file.valid()) fail_call("write in", folder, file.error());
+    Descriptor file = open_path(path, O_RDWR | O_CREAT | O_NOFOLLOW);
+    if (!file.is_open()) fail_call("write in", folder);
     const bool locked = ::flock(file.get(), LOCK_EX | LOCK_NB) == 0;
     if (!locked && errno != EWOULDBLOCK) fail_call("lock", path);
     // If the name now leads elsewhere, a writer that has just finished removed the file that we locked.

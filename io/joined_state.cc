@@ -1,6 +1,6 @@
-#include <array>
+#include "io/joined_state.h"
 
-#include "io/scope_state.h"
+#include <array>
 
 namespace oarlock {
 namespace {

@@ -13,8 +13,8 @@ bool LineReader::next(std::string_view& line) {
     if (line_feed_ < begin_) line_feed_ = find('\n', begin_);
     if (return_ < begin_) return_ = find('\r', begin_);
     const size_t stop = std::min(line_feed_, return_);
-    require(stop - begin_ <= kMaxLineBytes, "the line is longer than the limit of {} MiB; is the file binary?",
-            kMaxLineBytes >> 20);
+    require(stop - begin_ <= kMostLineBytes, "the line is longer than the limit of {} MiB; is the file binary?",
+            kMostLineBytes >> 20);
     // A CR at the end of the buffer may be half of a CRLF.
     if (!ended_ && stop + (stop == return_ ? 1 : 0) >= end_) {
       fill();

@@ -7,7 +7,7 @@
 
 namespace oarlock::data {
 
-inline constexpr size_t kMaxLineBytes = size_t{16} << 20;
+inline constexpr size_t kMostLineBytes = size_t{16} << 20;
 
 // Lines end with LF, CRLF or CR, and the last may have no end.
 class LineReader {

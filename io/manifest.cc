@@ -13,8 +13,8 @@ namespace {
 using nlohmann::json;
 
 constexpr int64_t kFormat = 1;
-constexpr int kMaxDepth = 16;
-constexpr size_t kMaxNameBytes = 1024;
+constexpr int kMostDepth = 16;
+constexpr size_t kMostNameBytes = 1024;
 
 std::string hex(uint64_t value) { return fmt::format("{:016x}", value); }
 
@@ -148,7 +148,7 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
   int64_t format = 0;
   try {
     const json parsed = json::parse(text, [](int depth, json::parse_event_t, json&) {
-      require(depth <= kMaxDepth, "it nests deeper than {} levels", kMaxDepth);
+      require(depth <= kMostDepth, "it nests deeper than {} levels", kMostDepth);
       return true;
     });
     format = parsed.at("format");
@@ -160,7 +160,8 @@ Manifest parse_manifest(std::string_view text, const std::string& path) {
 }
 
 void check_file_name(const std::string& name) {
-  require(name.size() <= kMaxNameBytes, "the name '{}...' is longer than {} bytes", name.substr(0, 40), kMaxNameBytes);
+  require(name.size() <= kMostNameBytes, "the name '{}...' is longer than {} bytes", name.substr(0, 40),
+          kMostNameBytes);
   for (size_t start = 0; start <= name.size();) {
     const size_t end = std::min(name.find('/', start), name.size());
     const std::string part = name.substr(start, end - start);

@@ -45,7 +45,7 @@ class MultiSlotParser : public Parser {
       }
     }
     const auto size = static_cast<uint64_t>(count);
-    if (slot.width != 0 ? size != slot.width : size > kMaxSlotValues) Samples::refuse_count(slot, size);
+    if (slot.width != 0 ? size != slot.width : size > kMostSlotValues) Samples::refuse_count(slot, size);
     return count;
   }
 

@@ -12,6 +12,7 @@
 
 #include "framework/error.h"
 #include "io/byte_stream.h"
+#include "io/descriptor.h"
 
 namespace oarlock::data {
 namespace {

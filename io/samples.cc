@@ -36,7 +36,7 @@ void Samples::shrink_to_fit() {
 void Samples::refuse_count(const Slot& slot, uint64_t count) {
   require(slot.width == 0, "slot '{}': found {} values, expected {} to fill the variable's shape", slot.name, count,
           slot.width);
-  fail("slot '{}': found {} values, but the limit is {}", slot.name, count, kMaxSlotValues);
+  fail("slot '{}': found {} values, but the limit is {}", slot.name, count, kMostSlotValues);
 }
 
 }  // namespace oarlock::data

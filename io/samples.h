@@ -9,7 +9,7 @@
 
 namespace oarlock::data {
 
-inline constexpr size_t kMaxSlotValues = size_t{1} << 20;
+inline constexpr size_t kMostSlotValues = size_t{1} << 20;
 
 // What one feed variable takes from each sample.
 struct Slot {
@@ -53,7 +53,7 @@ class Samples {
   // Throws if the slot does not take the number of values that were added.
   void end_slot(const Slot& slot) {
     const size_t count = (end_ - count_at_ - 1) >> (slot.floating ? 0 : 1);
-    if (slot.width != 0 ? count != slot.width : count > kMaxSlotValues) [[unlikely]] {
+    if (slot.width != 0 ? count != slot.width : count > kMostSlotValues) [[unlikely]] {
       refuse_count(slot, count);
     }
     words_[count_at_] = static_cast<uint32_t>(count);

@@ -8,8 +8,8 @@
 namespace oarlock {
 namespace {
 
-constexpr int kMaxChainLength = 1000;
-constexpr int kMaxOpenAttempts = 100;
+constexpr int kMostChainLength = 1000;
+constexpr int kMostOpenAttempts = 100;
 
 std::string sibling(std::string folder, const std::string& name) {
   while (folder.size() > 1 && folder.back() == '/') folder.pop_back();
@@ -42,7 +42,7 @@ SavedState::SavedState(FileSystem& fs, std::string folder, int depth) : fs_(&fs)
 // Files are overwritten only after the manifest is, so if it is still the same, those that we opened are its own.
 void SavedState::open_listed(bool tables_only) {
   std::optional<std::string> text = read_manifest_text(*fs_, folder_);
-  for (int attempt = 0; attempt < kMaxOpenAttempts; ++attempt) {
+  for (int attempt = 0; attempt < kMostOpenAttempts; ++attempt) {
     manifest_.reset();
     readers_.clear();
     if (!text) return;
@@ -62,7 +62,7 @@ void SavedState::open_listed(bool tables_only) {
 void SavedState::open_base(int depth) {
   if (!manifest_ || !manifest_->checkpoint || manifest_->checkpoint->base.empty()) return;
   const CheckpointRecord& record = *manifest_->checkpoint;
-  require<IoError>(depth < kMaxChainLength, "{} lies in a chain of more than {} deltas", folder_, kMaxChainLength);
+  require<IoError>(depth < kMostChainLength, "{} lies in a chain of more than {} deltas", folder_, kMostChainLength);
   std::string path = sibling(folder_, record.base);
   // Through a link such as "latest", the siblings are those of its target.
   if (fs_->kind(path) == FileKind::kAbsent && !fs_->is_object_store()) {

@@ -11,9 +11,9 @@ namespace oarlock {
 namespace {
 
 // Reads a file once from its start to its end, and sums all of it, also the parts that are passed over.
-class Scan {
+class SummingReader {
  public:
-  explicit Scan(FileReader& file) : file_(file) {}
+  explicit SummingReader(FileReader& file) : file_(file) {}
 
   std::span<const std::byte> read(uint64_t offset, size_t size) {
     skip_to(offset);
@@ -187,27 +187,27 @@ class SavedState::Loader {
   }
 
   void copy(const Link& link, const Chain& chain) {
-    Scan scan(*link.state->reader(chain.file));
+    SummingReader in(*link.state->reader(chain.file));
     for (const auto& [place, entry] : chain.entries) {
       if (chain.kind == VarKind::kResource) {
-        copy_blocks(scan, link.layouts[place].extents.front(), entry);
+        copy_blocks(in, link.layouts[place].extents.front(), entry);
       } else {
-        copy_elements(scan, link.layouts[place], entry);
+        copy_elements(in, link.layouts[place], entry);
       }
     }
     const FileRecord* record = link.state->listed(chain.file);
-    require<IoError>(record == nullptr || scan.finish() == record->checksum, "{} changed while it was being read",
+    require<IoError>(record == nullptr || in.finish() == record->checksum, "{} changed while it was being read",
                      join_path(link.state->folder_, chain.file));
   }
 
-  void copy_blocks(Scan& scan, const Extent& extent, size_t entry) {
+  void copy_blocks(SummingReader& in, const Extent& extent, size_t entry) {
     const uint64_t end = extent.offset + extent.size;
     for (uint64_t at = extent.offset; at < end;) {
       uint64_t size = 0;
-      std::memcpy(&size, scan.read(at, sizeof(size)).data(), sizeof(size));
+      std::memcpy(&size, in.read(at, sizeof(size)).data(), sizeof(size));
       at += sizeof(size);
       require<IoError>(at <= end && size <= end - at, "{} is damaged", transfers_[entry].source.file);
-      apply(entry, scan.read(at, size));
+      apply(entry, in.read(at, size));
       at += size;
     }
   }
@@ -224,25 +224,25 @@ class SavedState::Loader {
     restore_->apply_block(entry, block);
   }
 
-  void copy_elements(Scan& scan, const VariableLayout& layout, size_t entry) {
+  void copy_elements(SummingReader& in, const VariableLayout& layout, size_t entry) {
     uint64_t offset = 0;
     for (const Extent& extent : layout.extents) {
       for (uint64_t done = 0; done < extent.size; done += kPieceBytes) {
         const Extent piece{extent.offset + done, std::min<uint64_t>(kPieceBytes, extent.size - done)};
-        copy_piece(scan, piece, layout.meta, entry, offset);
+        copy_piece(in, piece, layout.meta, entry, offset);
         offset += piece.size;
       }
     }
   }
 
-  void copy_piece(Scan& scan, const Extent& piece, const Meta& stored, size_t entry, uint64_t offset) {
+  void copy_piece(SummingReader& in, const Extent& piece, const Meta& stored, size_t entry, uint64_t offset) {
     const std::optional<Shape>& shape = transfers_[entry].shape;
     std::unique_lock lock(mutex_);
     const std::span<std::byte> memory =
         shape ? std::span<std::byte>() : restore_->memory_for(entry, offset, piece.size);
     lock.unlock();
-    if (!memory.empty()) return scan.read_into(piece.offset, memory);
-    const std::span<const std::byte> bytes = scan.read(piece.offset, piece.size);
+    if (!memory.empty()) return in.read_into(piece.offset, memory);
+    const std::span<const std::byte> bytes = in.read(piece.offset, piece.size);
     lock.lock();
     if (shape) {
       write_overlap(*restore_, entry, stored.shape, *shape, size_of(stored.dtype), offset, bytes);

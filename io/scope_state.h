@@ -1,4 +1,4 @@
-// The state that a scope holds, and the state of a trainer, which is partly on its servers.
+// The state that a scope holds.
 #pragma once
 
 #include "framework/scope.h"
@@ -27,20 +27,6 @@ class ScopeState : public StateHolder {
  private:
   Scope& scope_;
   Tables tables_;
-};
-
-// What `first` holds is there, and all else is in `rest`.
-class JoinedState : public StateHolder {
- public:
-  JoinedState(StateHolder& first, StateHolder& rest) : first_(first), rest_(rest) {}
-
-  bool holds(const std::string& name) const override { return first_.holds(name) || rest_.holds(name); }
-  std::unique_ptr<Snapshot> snapshot(const Names& names, SnapshotKind kind) override;
-  std::unique_ptr<Restore> restore(const std::vector<StateEntry>& entries) override;
-
- private:
-  StateHolder& first_;
-  StateHolder& rest_;
 };
 
 }  // namespace oarlock

@@ -6,7 +6,7 @@ namespace oarlock {
 namespace {
 
 // Syncs lag behind the writing, so that the disk has the next files to work on, and one journal commit serves many.
-constexpr size_t kMaxUnsyncedFiles = 64;
+constexpr size_t kMostUnsyncedFiles = 64;
 
 std::string unique_name() {
   std::random_device random;
@@ -36,7 +36,7 @@ void Staging::begin_file(const std::string& name) {
     fs_.make_folders(join_path(path_, name.substr(0, slash)));
   }
   // An upload holds a large buffer until it ends.
-  if (unsynced_.size() == (fs_.is_object_store() ? 1 : kMaxUnsyncedFiles)) sync_oldest();
+  if (unsynced_.size() == (fs_.is_object_store() ? 1 : kMostUnsyncedFiles)) sync_oldest();
   unsynced_.push_back(fs_.create(join_path(path_, name)));
   current_ = name;
   size_ = 0;

@@ -29,7 +29,7 @@ class Staging {
 
   // Adds the manifest, and makes everything inside the folder durable.
   void seal();
-  void keep(bool kept = true) { kept_ = kept; }
+  void keep() { kept_ = true; }
 
  private:
   void sync_oldest();

@@ -14,9 +14,9 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "Fluid's files are little-endian");
 
 constexpr std::array<char, 8> kTableMagic = {'O', 'A', 'R', 'T', 'A', 'B', 'L', '1'};
-constexpr uint64_t kMaxLodLevels = 64;
-constexpr int32_t kMaxDescBytes = 1024;
-constexpr uint64_t kMaxOpeningBytes = uint64_t{1} << 16;
+constexpr uint64_t kMostLodLevels = 64;
+constexpr int32_t kMostDescBytes = 1024;
+constexpr uint64_t kMostOpeningBytes = uint64_t{1} << 16;
 // A table's file stores the place in this list.
 constexpr std::array kTableContents = {SnapshotKind::kWhole, SnapshotKind::kDelta, SnapshotKind::kWeights};
 
@@ -54,7 +54,7 @@ class Cursor {
   Meta description() {
     version();
     const auto size = value<int32_t>();
-    require(size >= 0 && size <= kMaxDescBytes, "its description claims {} bytes", size);
+    require(size >= 0 && size <= kMostDescBytes, "its description claims {} bytes", size);
     const std::vector<char> bytes = array<char>(size);
     return parse_tensor_desc({bytes.data(), bytes.size()});
   }
@@ -73,7 +73,7 @@ class Cursor {
 VariableLayout read_tensor(Cursor& in) {
   in.version();
   const auto level_count = in.value<uint64_t>();
-  require(level_count <= kMaxLodLevels, "it claims {} levels of sequences", level_count);
+  require(level_count <= kMostLodLevels, "it claims {} levels of sequences", level_count);
   LodLevels levels;
   while (levels.size() < level_count) {
     const auto size = in.value<uint64_t>();
@@ -124,7 +124,7 @@ VariableLayout read_table(Cursor& in) {
   layout.content = kTableContents[content];
   const uint64_t start = in.offset();
   const auto opening_size = in.value<uint64_t>();
-  require(opening_size <= kMaxOpeningBytes, "its first block claims {} bytes", opening_size);
+  require(opening_size <= kMostOpeningBytes, "its first block claims {} bytes", opening_size);
   layout.opening_block = in.array<std::byte>(opening_size);
   const std::optional<TableSpec> spec = opening_spec(layout.opening_block);
   if (!spec || spec->meta().shape != layout.meta.shape) fail("its first block does not describe it");

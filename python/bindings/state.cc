@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "framework/hash_table.h"
+#include "io/joined_state.h"
 #include "io/packed_snapshot.h"
 #include "io/scope_state.h"
 #include "io/variable_file.h"

@@ -50,7 +50,7 @@ class RandomConvolutions : public testing::Test {
   Cpu cpu_{3};
 
  private:
-  std::mt19937 random_{5};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random_{5};
 };
 
 TEST_F(RandomConvolutions, ResultsAndGradientsFollowTheDefinition) {
