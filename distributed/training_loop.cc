@@ -137,7 +137,6 @@ bool TrainingLoop::take_batch(Worker& worker) {
     if (next == data::Pass::Next::kNotYet) flush(worker);
   }
   worker.seconds_waiting = Seconds(Clock::now() - start).count();
-  if (next == data::Pass::Next::kEnd) out_of_data_ = true;
   return next == data::Pass::Next::kBatch;
 }
 

@@ -47,7 +47,6 @@ class TrainingLoop {
   // Takes up to `steps` steps, on this thread and others, and returns how many. When it returns or throws, no step is
   // under way, so the scope and the pass's position agree. It may be called again.
   int64_t run(int64_t steps = INT64_MAX);
-  bool out_of_data() const { return out_of_data_; }
   LoopProgress progress() const;
 
  private:
@@ -64,7 +63,6 @@ class TrainingLoop {
   std::vector<std::unique_ptr<Worker>> workers_;
   std::atomic<int64_t> steps_left_ = 0;
   std::atomic<bool> stopping_ = false;
-  std::atomic<bool> out_of_data_ = false;
   mutable std::mutex mutex_;
   LoopProgress progress_;
   std::exception_ptr failure_;

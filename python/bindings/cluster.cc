@@ -14,6 +14,7 @@
 #include "distributed/partition.h"
 #include "distributed/remote_table.h"
 #include "distributed/trainer_program.h"
+#include "python/bindings/bytes.h"
 #include "python/bindings/module.h"
 #include "python/bindings/unlocked.h"
 
@@ -21,13 +22,6 @@ namespace oarlock::python {
 namespace {
 
 using namespace nb::literals;
-
-// Python runs signal handlers on its first thread alone.
-void check_signals() {
-  if (gettid() != getpid() || Py_IsInitialized() == 0 || PyGILState_Check() != 0) return;
-  const nb::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 // Many scripts just end, so the exit status, which Python's own exit handlers cannot see, tells the servers how it
 // went.
@@ -58,19 +52,10 @@ std::shared_ptr<Client> embed(const std::string& load_from) {
   return std::make_shared<Client>(std::move(options));
 }
 
-std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
-
-template <class Call>
-auto without_gil(const Call& call) {
-  const Unlocked unlocked;
-  return call();
-}
-
 nb::list to_list(const TableClient::Gathered& gathered) {
   nb::list values;
   for (const std::optional<std::string>& value : gathered)
-    values.append(value ? nb::object(bytes_of(*value)) : nb::none());
+    values.append(value ? nb::object(to_bytes(*value)) : nb::none());
   return values;
 }
 
@@ -78,7 +63,7 @@ nb::dict to_dict(const Positions& positions) {
   nb::dict by_rank;
   for (const auto& [rank, threads] : positions) {
     nb::dict by_replica;
-    for (const auto& [replica, position] : threads) by_replica[nb::int_(replica)] = bytes_of(position);
+    for (const auto& [replica, position] : threads) by_replica[nb::int_(replica)] = to_bytes(position);
     by_rank[nb::int_(rank)] = by_replica;
   }
   return by_rank;
@@ -107,15 +92,8 @@ void bind_table_client(nb::module_& module) {
       .def_prop_ro("trainers", &TableClient::trainers)
       .def_prop_ro("in_lockstep", &TableClient::in_lockstep)
       .def("end_pass", &TableClient::end_pass, WhileUnlocked())
-      .def("all_gather",
-           [](TableClient& client, const std::string& tag, const nb::bytes& value) {
-             const std::string text = text_of(value);
-             return to_list(without_gil([&] { return client.all_gather(tag, text); }));
-           })
-      .def("all_to_all", [](TableClient& client, const std::string& tag, const std::vector<nb::bytes>& values) {
-        Names texts;
-        for (const nb::bytes& value : values) texts.push_back(text_of(value));
-        return to_list(without_gil([&] { return client.all_to_all(tag, texts); }));
+      .def("all_gather", [](TableClient& client, const std::string& tag, const nb::bytes& value) {
+        return to_list(without_gil([&, text = string_of(value)] { return client.all_gather(tag, text); }));
       });
 }
 

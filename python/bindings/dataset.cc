@@ -12,6 +12,7 @@
 #include "io/batch_writer.h"
 #include "io/columns.h"
 #include "io/memory_data.h"
+#include "python/bindings/bytes.h"
 #include "python/bindings/module.h"
 #include "python/bindings/unlocked.h"
 
@@ -50,8 +51,7 @@ class GeneratorStream : public ByteStream {
       if (generator_ == nullptr) generator_ = share((*start_)());
       const nb::object piece = nb::module_::import_("builtins").attr("next")(*generator_, nb::none());
       if (piece.is_none()) return false;
-      const auto bytes = nb::cast<nb::bytes>(piece);
-      piece_.assign(bytes.c_str(), bytes.size());
+      piece_ = view_of(nb::cast<nb::bytes>(piece));
       taken_ = 0;
       return true;
     } catch (const nb::python_error& error) {
@@ -103,7 +103,7 @@ BoundFormat make_pairs(nb::handle format) {
 
 Source make_source(const std::string& name, const nb::bytes& path, const BoundFormat* format,
                    const std::string& encoding, nb::handle generator, int64_t size) {
-  const std::string location(path.c_str(), path.size());
+  const std::string location = string_of(path);
   Source source = generator.is_none() ? local_source(location) : Source{.path = location, .size = size};
   source.name = name;
   source.encoding = encoding;
@@ -129,11 +129,6 @@ struct Feeds {
     return std::equal(mine.begin(), mine.end(), theirs.begin(), theirs.end(), alike);
   }
 };
-
-void check_signals() {
-  const nb::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 // The next batch of a pass as a list of tensors, or None at its end.
 nb::object next_tensors(Pass& pass, const Feeds& feeds, size_t batch_size) {
@@ -165,8 +160,8 @@ void make_loop(TrainingLoop* self, const Program& program, Scope& scope, Pass& p
     (*report)(progress.steps, progress.samples, nb::cast(std::move(values)));
   };
   options.poll = [poll = share(poll)] {
-    const nb::gil_scoped_acquire locked;
     check_signals();
+    const nb::gil_scoped_acquire locked;
     return nb::cast<bool>((*poll)());
   };
   options.gpu = gpu;
@@ -185,13 +180,10 @@ void bind_input(nb::module_& module) {
       .def_ro("name", &Source::name)
       .def_ro("size", &Source::size)
       .def("first_lines", [](const Source& source, size_t count) {
-        Names lines;
-        {
-          const Unlocked unlocked;
-          lines = first_lines(source, count);
-        }
         nb::list result;
-        for (const std::string& line : lines) result.append(nb::bytes(line.data(), line.size()));
+        for (const std::string& line : without_gil([&] { return first_lines(source, count); })) {
+          result.append(to_bytes(line));
+        }
         return result;
       });
   nb::class_<Feeds>(module, "Feeds").def(nb::init<>()).def("add", &Feeds::add).def("same_layout", &Feeds::same_layout);
@@ -210,9 +202,7 @@ void bind_input(nb::module_& module) {
 }
 
 // The reason may quote a path that is not UTF-8.
-std::pair<int64_t, nb::bytes> describe(const BadLines& bad) {
-  return {bad.count, nb::bytes(bad.first.data(), bad.first.size())};
-}
+std::pair<int64_t, nb::bytes> describe(const BadLines& bad) { return {bad.count, to_bytes(bad.first)}; }
 
 }  // namespace
 
@@ -248,7 +238,6 @@ void bind_dataset(nb::module_& parent) {
            "client"_a.none(), "send_positions"_a, "fetches"_a, "report_period"_a, "report"_a, "poll"_a, "gpu"_a.none(),
            nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 8>())
       .def("run", &TrainingLoop::run, WhileUnlocked())
-      .def("out_of_data", &TrainingLoop::out_of_data)
       .def("progress", [](const TrainingLoop& loop) {
         const LoopProgress progress = loop.progress();
         return nb::make_tuple(progress.steps, progress.samples, progress.seconds_waiting);

@@ -17,12 +17,6 @@ namespace {
 
 using namespace nb::literals;
 
-// Lets Ctrl-C end a long loop.
-void check_signals() {
-  const nb::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
 // The runners of one plan. The caller keeps the scope alive while it runs, and uses it on one thread at a time.
 class Replicas {
  public:

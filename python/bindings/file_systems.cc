@@ -4,8 +4,9 @@
 
 #include <cstring>
 
+#include "framework/program.h"
 #include "io/file_system.h"
-#include "python/bindings/state.h"
+#include "python/bindings/bytes.h"
 
 namespace oarlock::python {
 namespace {

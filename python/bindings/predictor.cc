@@ -7,14 +7,13 @@
 #include "inference/model.h"
 #include "inference/run_gate.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/bytes.h"
 #include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 namespace {
 
 using namespace inference;
-
-std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 std::shared_ptr<Model> load(FileSystem& fs, const ModelFiles& files, const ModelOptions& options) {
   // Daemon threads may still be predicting when the interpreter is gone.
@@ -25,7 +24,7 @@ std::shared_ptr<Model> load(FileSystem& fs, const ModelFiles& files, const Model
 
 std::shared_ptr<Model> from_files(const nb::bytes& folder, const nb::bytes& program, const nb::bytes& weights,
                                   int threads, bool optimize) {
-  const ModelFiles files{std::string(view_of(folder)), std::string(view_of(program)), std::string(view_of(weights))};
+  const ModelFiles files{string_of(folder), string_of(program), string_of(weights)};
   return load(local_file_system(), files, {threads, optimize});
 }
 
@@ -88,11 +87,7 @@ void bind_predictor(nb::module_& module) {
       .def_static("from_memory", &from_memory)
       .def("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def("outputs", [](const Model& model) { return describe(model.outputs()); })
-      .def("program_bytes",
-           [](const Model& model) {
-             const std::string bytes = serialize(model.program()->program);
-             return nb::bytes(bytes.data(), bytes.size());
-           })
+      .def("program_bytes", [](const Model& model) { return to_bytes(serialize(model.program()->program)); })
       .def("run", &run);
 }
 

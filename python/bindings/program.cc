@@ -13,6 +13,7 @@
 #include "framework/blocks.h"
 #include "framework/op_registry.h"
 #include "framework/shape_inference.h"
+#include "python/bindings/bytes.h"
 #include "python/bindings/module.h"
 
 namespace oarlock::python {
@@ -146,15 +147,8 @@ void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "ProgramDesc")
       .def(nb::init<>())
       .def(nb::init<const Program&>())
-      .def_static("parse",
-                  [](const nb::bytes& bytes) {
-                    return parse_program({bytes.c_str(), bytes.size()});
-                  })
-      .def("serialize_to_string",
-           [](const Program& program) {
-             const std::string bytes = serialize(program);
-             return nb::bytes(bytes.data(), bytes.size());
-           })
+      .def_static("parse", [](const nb::bytes& bytes) { return parse_program(view_of(bytes)); })
+      .def("serialize_to_string", [](const Program& program) { return to_bytes(serialize(program)); })
       .def("to_text", &to_text)
       .def("add_block", &add_block)
       .def("insert_op", &insert_op)

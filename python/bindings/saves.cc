@@ -8,6 +8,7 @@
 #include "io/checkpoint_root.h"
 #include "io/commit.h"
 #include "io/variable_file.h"
+#include "python/bindings/bytes.h"
 #include "python/bindings/state.h"
 #include "python/bindings/unlocked.h"
 
@@ -17,12 +18,6 @@ struct nanobind::detail::is_copy_constructible<oarlock::SavedState> : std::false
 
 namespace oarlock::python {
 namespace {
-
-template <class Call>
-auto unlocked(const Call& call) {
-  const Unlocked released;
-  return call();
-}
 
 std::function<void(Staging&)> filler(nb::handle fill) {
   return [fill](Staging& staging) {
@@ -62,26 +57,27 @@ void bind_writing(nb::module_& module) {
       .def("begin_file", &Staging::begin_file, WhileUnlocked())
       .def("write",
            [](Staging& staging, const nb::bytes& bytes) {
-             const auto piece = bytes_of({bytes.c_str(), bytes.size()});
-             unlocked([&] { staging.write(piece); });
+             const auto piece = bytes_of(view_of(bytes));
+             without_gil([&] { staging.write(piece); });
            })
       .def("end_file", &Staging::end_file)
       .def(
           "write_variables",
-          [](Staging& staging, OpenSnapshot& snapshot, size_t first, const Names& files, const Names& fingerprints) {
+          [](Staging& staging, ClosableSnapshot& snapshot, size_t first, const Names& files,
+             const Names& fingerprints) {
             std::vector<Placement> placements;
             for (size_t i = 0; i < files.size(); ++i) placements.push_back({files[i], fingerprints.at(i)});
             write_variables(staging, snapshot, first, placements, snapshot.kind());
           },
           WhileUnlocked());
   module.def("commit_save", [](FileSystem& fs, const nb::bytes& folder, nb::handle fill) {
-    unlocked([&, path = string_of(folder)] { commit_save(fs, path, filler(fill)); });
+    without_gil([&, path = string_of(folder)] { commit_save(fs, path, filler(fill)); });
   });
   module.def("read_manifest", [](FileSystem& fs, const nb::bytes& folder) {
-    return unlocked([&, path = string_of(folder)] { return read_manifest(fs, path); });
+    return without_gil([&, path = string_of(folder)] { return read_manifest(fs, path); });
   });
   module.def("accept_files", [](FileSystem& fs, const nb::bytes& folder, const Names& files) {
-    unlocked([&, path = string_of(folder)] { accept_files(fs, path, files); });
+    without_gil([&, path = string_of(folder)] { accept_files(fs, path, files); });
   });
 }
 
@@ -102,7 +98,7 @@ void bind_reading(nb::module_& module) {
       .def(
           "__init__",
           [](SavedState* self, FileSystem& fs, const nb::bytes& folder) {
-            unlocked([&, path = string_of(folder)] { new (self) SavedState(fs, path); });
+            without_gil([&, path = string_of(folder)] { new (self) SavedState(fs, path); });
           },
           nb::keep_alive<1, 2>())
       .def_prop_ro("folder", [](const SavedState& saved) { return to_bytes(saved.folder()); })
@@ -118,21 +114,21 @@ void bind_reading(nb::module_& module) {
       .def("find_combined", &SavedState::find_combined, WhileUnlocked())
       .def("read_file",
            [](SavedState& saved, const std::string& file) -> nb::object {
-             const std::optional<std::string> bytes = unlocked([&] { return saved.read_file(file); });
+             const std::optional<std::string> bytes = without_gil([&] { return saved.read_file(file); });
              return bytes ? nb::object(to_bytes(*bytes)) : nb::none();
            })
       .def("copy_file", &SavedState::copy_file, WhileUnlocked())
       .def("restore", &restore, WhileUnlocked())
       .def("verify", [](SavedState& saved, bool with_bases) {
         nb::list problems;
-        for (const std::string& problem : unlocked([&] { return saved.verify(with_bases); }))
+        for (const std::string& problem : without_gil([&] { return saved.verify(with_bases); }))
           problems.append(to_bytes(problem));
         return problems;
       });
   module.def(
       "open_saved",
       [](FileSystem& fs, const nb::bytes& folder, nb::handle announce) {
-        return unlocked([&, path = string_of(folder)] {
+        return without_gil([&, path = string_of(folder)] {
           return open_saved(fs, path, [announce](const std::string& text) {
             const nb::gil_scoped_acquire locked;
             announce(to_bytes(text));
@@ -158,7 +154,7 @@ void bind_saves(nb::module_& module) {
       .def_static("name", &CheckpointRoot::name)
       .def("numbers", &CheckpointRoot::numbers, WhileUnlocked())
       .def("add", [](CheckpointRoot& root, int64_t number,
-                     nb::handle fill) { unlocked([&] { root.add(number, filler(fill)); }); })
+                     nb::handle fill) { without_gil([&] { root.add(number, filler(fill)); }); })
       .def("clean", &CheckpointRoot::clean, WhileUnlocked());
 }
 

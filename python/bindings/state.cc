@@ -33,12 +33,8 @@ void assign(StateHolder& holder, const std::vector<StateEntry>& entries, const s
   restore->finish();
 }
 
-nb::bytes next_bytes(OpenSnapshot& snapshot, size_t entry) {
-  std::span<const std::byte> piece;
-  {
-    const Unlocked unlocked;
-    piece = snapshot.next(entry);
-  }
+nb::bytes next_bytes(ClosableSnapshot& snapshot, size_t entry) {
+  const std::span<const std::byte> piece = without_gil([&] { return snapshot.next(entry); });
   return nb::bytes(piece.data(), piece.size());
 }
 
@@ -53,16 +49,15 @@ void fail_at_exit() {
 
 }  // namespace
 
-std::span<const std::byte> OpenSnapshot::next(size_t entry) {
+std::span<const std::byte> ClosableSnapshot::next(size_t entry) {
   if (const auto now = std::chrono::steady_clock::now(); now - polled_ > std::chrono::milliseconds(200)) {
     polled_ = now;
-    const nb::gil_scoped_acquire locked;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    check_signals();
   }
   return get().next(entry);
 }
 
-void OpenSnapshot::pack(const std::string& packing, const std::map<std::string, std::string>& new_names) {
+void ClosableSnapshot::pack(const std::string& packing, const std::map<std::string, std::string>& new_names) {
   get();
   snapshot_ = pack_tables(std::move(snapshot_), row_packing(packing), new_names);
 }
@@ -83,12 +78,12 @@ void bind_state(nb::module_& module) {
       .def_prop_ro("dtype", [](const StateEntry& entry) { return to_string(entry.meta.dtype); })
       .def_prop_ro("shape",
                    [](const StateEntry& entry) { return Ints(entry.meta.shape.begin(), entry.meta.shape.end()); });
-  nb::class_<OpenSnapshot>(module, "Snapshot")
-      .def("entries", &OpenSnapshot::entries, nb::rv_policy::copy)
+  nb::class_<ClosableSnapshot>(module, "Snapshot")
+      .def("entries", &ClosableSnapshot::entries, nb::rv_policy::copy)
       .def("next", &next_bytes)
-      .def("pack", &OpenSnapshot::pack)
-      .def("mark_saved", &OpenSnapshot::mark_saved, WhileUnlocked())
-      .def("close", &OpenSnapshot::close, WhileUnlocked());
+      .def("pack", &ClosableSnapshot::pack)
+      .def("mark_saved", &ClosableSnapshot::mark_saved, WhileUnlocked())
+      .def("close", &ClosableSnapshot::close, WhileUnlocked());
   nb::class_<StateHolder>(module, "StateHolder")
       .def("holds", &StateHolder::holds)
       .def("assign", &assign)
@@ -96,7 +91,7 @@ void bind_state(nb::module_& module) {
           "snapshot",
           [](StateHolder& holder, const Names& names, SnapshotKind kind) {
             const Unlocked unlocked;
-            return new OpenSnapshot(holder.snapshot(names, kind), kind);
+            return new ClosableSnapshot(holder.snapshot(names, kind), kind);
           },
           nb::keep_alive<0, 1>());
   nb::class_<ScopeState, StateHolder>(module, "ScopeState").def(nb::init<Scope&>(), nb::keep_alive<1, 2>());

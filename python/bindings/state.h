@@ -6,14 +6,14 @@
 
 #include "framework/state.h"
 #include "python/bindings/module.h"
-#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 
 // It can be closed at a definite time, since updates and other trainers' saves wait on it, and it lets Ctrl-C through.
-class OpenSnapshot : public Snapshot {
+class ClosableSnapshot : public Snapshot {
  public:
-  OpenSnapshot(std::unique_ptr<Snapshot> snapshot, SnapshotKind kind) : snapshot_(std::move(snapshot)), kind_(kind) {}
+  ClosableSnapshot(std::unique_ptr<Snapshot> snapshot, SnapshotKind kind)
+      : snapshot_(std::move(snapshot)), kind_(kind) {}
 
   const std::vector<StateEntry>& entries() const override { return get().entries(); }
   std::span<const std::byte> next(size_t entry) override;
@@ -33,9 +33,5 @@ class OpenSnapshot : public Snapshot {
   SnapshotKind kind_;
   std::chrono::steady_clock::time_point polled_ = std::chrono::steady_clock::now();
 };
-
-// A path need not be UTF-8, so it crosses as bytes.
-inline std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-inline nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
 }  // namespace oarlock::python

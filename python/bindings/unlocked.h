@@ -30,4 +30,17 @@ class Unlocked {
 
 using WhileUnlocked = nb::call_guard<Unlocked>;
 
+template <class Call>
+auto without_gil(const Call& call) {
+  const Unlocked unlocked;
+  return call();
+}
+
+// Lets Ctrl-C end a long wait that is under `Unlocked`. Python runs signal handlers on its first thread alone.
+inline void check_signals() {
+  if (gettid() != getpid() || Py_IsInitialized() == 0 || PyGILState_Check() != 0) return;
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 }  // namespace oarlock::python
