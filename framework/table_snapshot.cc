@@ -1,6 +1,4 @@
 // A hash table to and from blocks.
-#include <fmt/ranges.h>
-
 #include <mutex>
 
 #include "framework/hash_table.h"
@@ -12,6 +10,12 @@ constexpr size_t kBlockBytes = size_t{1} << 20;
 
 void append(std::vector<std::byte>& block, const void* bytes, size_t size) {
   block.insert(block.end(), static_cast<const std::byte*>(bytes), static_cast<const std::byte*>(bytes) + size);
+}
+
+std::string listed(const Names& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+  return text;
 }
 
 }  // namespace
@@ -127,8 +131,8 @@ void HashTable::open_stream(const TableBlock& block) {
   require(stored.width == spec_.width, "the stored hash table has the width {}, but this one has {}", stored.width,
           spec_.width);
   require(stored.state == spec_.state || stored.state.empty() || spec_.state.empty(),
-          "the stored hash table has the accumulators {}, but this one has {}", fmt::join(stored.state, ", "),
-          fmt::join(spec_.state, ", "));
+          "the stored hash table has the accumulators {}, but this one has {}", listed(stored.state),
+          listed(spec_.state));
   incoming_ = stored;
   spec_.initializer.random = stored.initializer.random;  // New ids get what they would have got without the restart.
   step_ = std::max(step_, block.step);                   // In async mode the parts' steps differ a little.
