@@ -124,8 +124,9 @@ struct Model {
     add(main, {"reduce_sum", {{"X", {counting ? "rows" : "product"}}}, {{"Out", {"a"}}}, {{"reduce_all", true}}});
     add(main, {"reduce_sum", {{"X", {"weight"}}}, {{"Out", {"b"}}}, {{"reduce_all", true}}});
     add(main, {counting ? "elementwise_add" : "elementwise_mul", {{"X", {"a"}}, {"Y", {"b"}}}, {{"Out", {"loss"}}}});
-    for (const auto& [name, gradient] : append_backward(
-             main.main(), "loss", counting ? Names{"table", "weight"} : Names{"table", "weight", "hashed"}, {})) {
+    const Names trained = counting ? Names{"table", "weight"} : Names{"table", "weight", "hashed"};
+    const Gradients gradients = append_backward(main, "loss", trained, {});
+    for (const auto& [name, gradient] : gradients.found) {
       if (name == "hashed") {
         add_hash_table_update(gradient);
         continue;
