@@ -156,13 +156,11 @@ void make_loop(TrainingLoop* self, const Program& program, Scope& scope, Pass& p
               value.meta());
       values[i].copy_from(value.tensor());
     }
-    const nb::gil_scoped_acquire locked;
-    (*report)(progress.steps, progress.samples, nb::cast(std::move(values)));
+    with_gil([&] { (*report)(progress.steps, progress.samples, nb::cast(std::move(values))); });
   };
   options.poll = [poll = share(poll)] {
     check_signals();
-    const nb::gil_scoped_acquire locked;
-    return nb::cast<bool>((*poll)());
+    return with_gil([&] { return nb::cast<bool>((*poll)()); });
   };
   options.gpu = gpu;
   new (self) TrainingLoop(program, scope, pass, std::move(options));

@@ -7,6 +7,7 @@
 #include "framework/program.h"
 #include "io/file_system.h"
 #include "python/bindings/bytes.h"
+#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 namespace {
@@ -23,13 +24,14 @@ class Remote {
 
   template <class Use>
   auto with(const std::string& path, const Use& use) const {
-    const nb::gil_scoped_acquire locked;
-    try {
-      return use(object_);
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_Exception)) throw;
-      fail<IoError>("{}: {}: {}", path, nb::type_name(error.type()).c_str(), nb::str(error.value()).c_str());
-    }
+    return with_gil([&] {
+      try {
+        return use(object_);
+      } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_Exception)) throw;
+        fail<IoError>("{}: {}: {}", path, nb::type_name(error.type()).c_str(), nb::str(error.value()).c_str());
+      }
+    });
   }
 
   template <class Use>

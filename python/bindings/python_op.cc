@@ -1,6 +1,7 @@
 // py_func: an op whose kernel is a Python function. Only this module has it, so the binaries refuse it by name.
 #include "framework/op.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/unlocked.h"
 
 namespace oarlock::python {
 namespace {
@@ -67,16 +68,17 @@ struct PythonFunction {
   static void run(VariableList inputs, int64_t id, const std::string& process, const Ints& dtypes,
                   const Ints& /*ranks*/, const Ints& /*sizes*/, const Ints& /*levels*/, int64_t /*backward*/,
                   const Ints& /*skips*/, VariableList outputs) {
-    const nb::gil_scoped_acquire locked;
-    const nb::object results = call(inputs, id, process);
-    require(outputs.empty() || nb::len(results) == outputs.size(), "the function gave {} results for {} outputs",
-            nb::len(results), outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      require(!results[i].is_none(), "the function gave None for output {}", i);
-      store(results[i], outputs[i]->dense());
-      require(outputs[i]->meta().dtype == dtype_from_code(dtypes[i]), "the function gave {} for output {}, which is {}",
-              outputs[i]->meta(), i, dtype_from_code(dtypes[i]));
-    }
+    with_gil([&] {
+      const nb::object results = call(inputs, id, process);
+      require(outputs.empty() || nb::len(results) == outputs.size(), "the function gave {} results for {} outputs",
+              nb::len(results), outputs.size());
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        require(!results[i].is_none(), "the function gave None for output {}", i);
+        store(results[i], outputs[i]->dense());
+        require(outputs[i]->meta().dtype == dtype_from_code(dtypes[i]),
+                "the function gave {} for output {}, which is {}", outputs[i]->meta(), i, dtype_from_code(dtypes[i]));
+      }
+    });
   }
 };
 
@@ -92,22 +94,23 @@ struct Backward {
   template <class Device, class T>
   static void run(VariableList arguments, VariableList inputs, int64_t id, const std::string& process,
                   VariableList outputs) {
-    const nb::gil_scoped_acquire locked;
-    const nb::object results = PythonFunction::call(arguments, id, process);
-    require(nb::len(results) == outputs.size(), "the backward function gave {} gradients for {} inputs",
-            nb::len(results), outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      Tensor& gradient = outputs[i]->dense();
-      const Meta& input = inputs[i]->meta();
-      if (results[i].is_none()) {
-        std::ranges::fill(gradient.mutable_bytes(), std::byte{0});
-        continue;
+    with_gil([&] {
+      const nb::object results = PythonFunction::call(arguments, id, process);
+      require(nb::len(results) == outputs.size(), "the backward function gave {} gradients for {} inputs",
+              nb::len(results), outputs.size());
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        Tensor& gradient = outputs[i]->dense();
+        const Meta& input = inputs[i]->meta();
+        if (results[i].is_none()) {
+          std::ranges::fill(gradient.mutable_bytes(), std::byte{0});
+          continue;
+        }
+        PythonFunction::store(results[i], gradient);
+        require(gradient.dtype() == input.dtype && gradient.shape() == input.shape,
+                "the backward function gave {} as the gradient of input {}, which is {}", gradient.meta(), i, input);
+        gradient.set_lod(input.lod);
       }
-      PythonFunction::store(results[i], gradient);
-      require(gradient.dtype() == input.dtype && gradient.shape() == input.shape,
-              "the backward function gave {} as the gradient of input {}, which is {}", gradient.meta(), i, input);
-      gradient.set_lod(input.lod);
-    }
+    });
   }
 };
 OARLOCK_REGISTER_OP(Backward, float, double, int32_t, int64_t, uint8_t, bool);

@@ -20,10 +20,7 @@ namespace oarlock::python {
 namespace {
 
 std::function<void(Staging&)> filler(nb::handle fill) {
-  return [fill](Staging& staging) {
-    const nb::gil_scoped_acquire locked;
-    fill(nb::cast(staging, nb::rv_policy::reference));
-  };
+  return [fill](Staging& staging) { with_gil([&] { fill(nb::cast(staging, nb::rv_policy::reference)); }); };
 }
 
 void bind_manifest(nb::module_& module) {
@@ -129,10 +126,8 @@ void bind_reading(nb::module_& module) {
       "open_saved",
       [](FileSystem& fs, const nb::bytes& folder, nb::handle announce) {
         return without_gil([&, path = string_of(folder)] {
-          return open_saved(fs, path, [announce](const std::string& text) {
-            const nb::gil_scoped_acquire locked;
-            announce(to_bytes(text));
-          });
+          return open_saved(fs, path,
+                            [announce](const std::string& text) { with_gil([&] { announce(to_bytes(text)); }); });
         });
       },
       nb::keep_alive<0, 1>());

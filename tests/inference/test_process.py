@@ -82,6 +82,49 @@ def test_a_process_exits_0_while_daemon_threads_run_an_executor(processes, scrip
     assert processes.run([sys.executable, script(source)]).output == ""
 
 
+CALLING_BACK = {
+    "py_func": """
+        given = fluid.data("x", [None, 512])
+        result = given.block.create_var(name="result", dtype="float32", shape=[-1, 512])
+        fluid.layers.py_func(np.array, given, result)
+
+        def predict():
+            executor.run(feed={"x": x}, fetch_list=[result])
+        """,
+    "dataset": """
+        given = fluid.data("x", [None, 1])
+        mean = fluid.layers.reduce_mean(given)
+        with open("samples.txt", "w") as file:
+            file.write("1 0.5\\n" * 100_000)
+
+        def predict():
+            dataset = fluid.DatasetFactory().create_dataset("QueueDataset")
+            dataset.set_use_var([given])
+            dataset.set_filelist(["samples.txt"])
+            executor.infer_from_dataset(dataset=dataset, fetch_list=[mean], print_period=1_000_000)
+        """,
+}
+
+
+@pytest.mark.parametrize("way", CALLING_BACK)
+def test_a_process_exits_0_while_a_daemon_threads_program_calls_back_into_python(processes, script, way):
+    source = f"""
+        import time
+        from oarlock import fluid
+
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        sys.modules["slow"] = SlowToGo()  # So the thread meets the shutdown.
+        executor = fluid.Executor()
+        {CALLING_BACK[way]}
+        predict_on_daemon_threads(2)
+        time.sleep(0.05)
+        """
+    assert processes.run([sys.executable, script(source)]).output == ""
+
+
 def test_children_forked_while_other_threads_predict_can_predict(processes, script):
     source = """
         warnings.simplefilter("ignore", DeprecationWarning)  # Python's, about forking a process that has threads.
