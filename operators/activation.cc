@@ -69,14 +69,8 @@ struct BoundedRelu : Smooth<BoundedRelu, float, float> {
   static constexpr auto schema = "brelu(X: T, t_min: float = 0, t_max: float = 24) -> Out";
   static constexpr auto backward = "brelu_backward(Value: T, Grad: T, t_min: float = 0, t_max: float = 24) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x, T t_min, T t_max) {
-    return x < t_min ? t_min : x > t_max ? t_max : x;
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy, T t_min, T t_max) {
-    return x > t_min && x < t_max ? dy : 0;
-  }
+  static HOST_DEVICE auto of(auto x, auto t_min, auto t_max) { return x < t_min ? t_min : x > t_max ? t_max : x; }
+  static HOST_DEVICE auto back(auto x, auto dy, auto t_min, auto t_max) { return x > t_min && x < t_max ? dy : 0; }
 };
 OARLOCK_REGISTER_SMOOTH(BoundedRelu);
 
@@ -85,14 +79,8 @@ struct ThresholdedRelu : Smooth<ThresholdedRelu, float> {
   static constexpr auto layer = "(x, threshold=None)";
   static constexpr auto backward = "thresholded_relu_backward(Value: T, Grad: T, threshold: float = 1) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x, T threshold) {
-    return x <= threshold ? 0 : x;
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy, T threshold) {
-    return x > threshold ? dy : 0;
-  }
+  static HOST_DEVICE auto of(auto x, auto threshold) { return x <= threshold ? 0 : x; }
+  static HOST_DEVICE auto back(auto x, auto dy, auto threshold) { return x > threshold ? dy : 0; }
 };
 OARLOCK_REGISTER_SMOOTH(ThresholdedRelu);
 
@@ -100,14 +88,8 @@ struct Elu : Smooth<Elu, float> {
   static constexpr auto schema = "elu(X: T, alpha: float = 1) -> Out";
   static constexpr auto backward = "elu_backward(Value: T, Grad: T, alpha: float = 1) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x, T alpha) {
-    return x > 0 ? x : alpha * std::expm1(x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy, T alpha) {
-    return x > 0 ? dy : dy * alpha * std::exp(x);
-  }
+  static HOST_DEVICE auto of(auto x, auto alpha) { return x > 0 ? x : alpha * std::expm1(x); }
+  static HOST_DEVICE auto back(auto x, auto dy, auto alpha) { return x > 0 ? dy : dy * alpha * std::exp(x); }
 };
 OARLOCK_REGISTER_SMOOTH(Elu);
 
@@ -123,12 +105,8 @@ struct Selu : Smooth<Selu, float, float> {
             alpha);
     return x;
   }
-  template <class T>
-  static HOST_DEVICE T of(T x, T scale, T alpha) {
-    return scale * (x > 0 ? x : alpha * std::expm1(x));
-  }
-  template <class T>
-  static HOST_DEVICE T back(T y, T dy, T scale, T alpha) {
+  static HOST_DEVICE auto of(auto x, auto scale, auto alpha) { return scale * (x > 0 ? x : alpha * std::expm1(x)); }
+  static HOST_DEVICE auto back(auto y, auto dy, auto scale, auto alpha) {
     return dy * (y > 0 ? scale : y + scale * alpha);
   }
 };
@@ -138,14 +116,8 @@ struct Softplus : Smooth<Softplus> {
   static constexpr auto schema = "softplus(X: T) -> Out";
   static constexpr auto backward = "softplus_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return softplus(x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy) {
-    return dy * logistic(x);
-  }
+  static HOST_DEVICE auto of(auto x) { return softplus(x); }
+  static HOST_DEVICE auto back(auto x, auto dy) { return dy * logistic(x); }
 };
 OARLOCK_REGISTER_SMOOTH(Softplus);
 
@@ -153,12 +125,10 @@ struct SoftRelu : Smooth<SoftRelu, float> {
   static constexpr auto schema = "soft_relu(X: T, threshold: float = 40) -> Out";
   static constexpr auto backward = "soft_relu_backward(Value: T, Grad: T, threshold: float = 40) -> Out";
   static constexpr auto kNeeds = "Out";
-  template <class T>
-  static HOST_DEVICE T of(T x, T threshold) {
+  static HOST_DEVICE auto of(auto x, auto threshold) {
     return softplus(x < -threshold ? -threshold : x > threshold ? threshold : x);
   }
-  template <class T>
-  static HOST_DEVICE T back(T y, T dy, T threshold) {
+  static HOST_DEVICE auto back(auto y, auto dy, auto threshold) {
     return y > softplus(-threshold) && y < softplus(threshold) ? -dy * std::expm1(-y) : 0;
   }
 };
@@ -168,14 +138,8 @@ struct LogSigmoid : Smooth<LogSigmoid> {
   static constexpr auto schema = "logsigmoid(X: T) -> Out";
   static constexpr auto backward = "logsigmoid_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return -softplus(-x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy) {
-    return dy * logistic(-x);
-  }
+  static HOST_DEVICE auto of(auto x) { return -softplus(-x); }
+  static HOST_DEVICE auto back(auto x, auto dy) { return dy * logistic(-x); }
 };
 OARLOCK_REGISTER_SMOOTH(LogSigmoid);
 
@@ -189,10 +153,7 @@ struct HardSigmoid : Smooth<HardSigmoid, float, float> {
     const T line = slope * x + offset;
     return line < 0 ? 0 : line > 1 ? 1 : line;
   }
-  template <class T>
-  static HOST_DEVICE T back(T y, T dy, T slope, T /*offset*/) {
-    return y > 0 && y < 1 ? dy * slope : 0;
-  }
+  static HOST_DEVICE auto back(auto y, auto dy, auto slope, auto /*offset*/) { return y > 0 && y < 1 ? dy * slope : 0; }
 };
 OARLOCK_REGISTER_SMOOTH(HardSigmoid);
 
@@ -200,10 +161,7 @@ struct Swish : Smooth<Swish, float> {
   static constexpr auto schema = "swish(X: T, beta: float = 1) -> Out";
   static constexpr auto backward = "swish_backward(Value: T, Grad: T, beta: float = 1) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x, T beta) {
-    return x * logistic(beta * x);
-  }
+  static HOST_DEVICE auto of(auto x, auto beta) { return x * logistic(beta * x); }
   template <class T>
   static HOST_DEVICE T back(T x, T dy, T beta) {
     const T gate = logistic(beta * x);
@@ -239,10 +197,7 @@ struct Mish : Smooth<Mish, float> {
   static HOST_DEVICE T ramp(T x, T threshold) {
     return threshold <= 0 || std::abs(x) <= threshold ? softplus(x) : x > 0 ? x : std::exp(x);
   }
-  template <class T>
-  static HOST_DEVICE T of(T x, T threshold) {
-    return x * std::tanh(ramp(x, threshold));
-  }
+  static HOST_DEVICE auto of(auto x, auto threshold) { return x * std::tanh(ramp(x, threshold)); }
   template <class T>
   static HOST_DEVICE T back(T x, T dy, T threshold) {
     const T gate = std::tanh(ramp(x, threshold));
@@ -266,10 +221,7 @@ struct Gelu : Smooth<Gelu, bool> {
     return (1 + (approximate != 0 ? std::tanh(T(kSlope) * x * (1 + T(kCubic) * x * x)) : std::erf(T(kHalfRoot) * x))) /
            2;
   }
-  template <class T>
-  static HOST_DEVICE T of(T x, T approximate) {
-    return x * gate(x, approximate);
-  }
+  static HOST_DEVICE auto of(auto x, auto approximate) { return x * gate(x, approximate); }
   template <class T>
   static HOST_DEVICE T back(T x, T dy, T approximate) {
     const T p = gate(x, approximate);
@@ -284,10 +236,7 @@ struct ScaledTanh : Smooth<ScaledTanh, float, float> {
   static constexpr auto backward =
       "stanh_backward(Value: T, Grad: T, scale_a: float = 0.67, scale_b: float = 1.7159) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x, T scale_a, T scale_b) {
-    return scale_b * std::tanh(scale_a * x);
-  }
+  static HOST_DEVICE auto of(auto x, auto scale_a, auto scale_b) { return scale_b * std::tanh(scale_a * x); }
   template <class T>
   static HOST_DEVICE T back(T x, T dy, T scale_a, T scale_b) {
     const T y = std::tanh(scale_a * x);
@@ -300,14 +249,8 @@ struct TanhShrink : Smooth<TanhShrink> {
   static constexpr auto schema = "tanh_shrink(X: T) -> Out";
   static constexpr auto backward = "tanh_shrink_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return x - std::tanh(x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy) {
-    return dy * std::tanh(x) * std::tanh(x);
-  }
+  static HOST_DEVICE auto of(auto x) { return x - std::tanh(x); }
+  static HOST_DEVICE auto back(auto x, auto dy) { return dy * std::tanh(x) * std::tanh(x); }
 };
 OARLOCK_REGISTER_SMOOTH(TanhShrink);
 
@@ -316,14 +259,8 @@ struct HardShrink : Smooth<HardShrink, float> {
   static constexpr auto layer = "(x, threshold=None)";
   static constexpr auto backward = "hard_shrink_backward(Value: T, Grad: T, threshold: float = 0.5) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x, T threshold) {
-    return std::abs(x) <= threshold ? 0 : x;
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy, T threshold) {
-    return std::abs(x) > threshold ? dy : 0;
-  }
+  static HOST_DEVICE auto of(auto x, auto threshold) { return std::abs(x) <= threshold ? 0 : x; }
+  static HOST_DEVICE auto back(auto x, auto dy, auto threshold) { return std::abs(x) > threshold ? dy : 0; }
 };
 OARLOCK_REGISTER_SMOOTH(HardShrink);
 
@@ -336,14 +273,8 @@ struct SoftShrink : Smooth<SoftShrink, float> {
     require(lambda >= 0, "the threshold must not be negative, but is {}", lambda);
     return x;
   }
-  template <class T>
-  static HOST_DEVICE T of(T x, T lambda) {
-    return std::abs(x) <= lambda ? 0 : x - std::copysign(lambda, x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy, T lambda) {
-    return std::abs(x) > lambda ? dy : 0;
-  }
+  static HOST_DEVICE auto of(auto x, auto lambda) { return std::abs(x) <= lambda ? 0 : x - std::copysign(lambda, x); }
+  static HOST_DEVICE auto back(auto x, auto dy, auto lambda) { return std::abs(x) > lambda ? dy : 0; }
 };
 OARLOCK_REGISTER_SMOOTH(SoftShrink);
 

@@ -10,7 +10,7 @@ struct Assign {
   static constexpr auto schema = "assign(X: T) -> Out";
   static constexpr OpTraits traits{.rowwise = true, .takes_nothing = true};
   static Meta infer(const Meta& x) {
-    require(x.kind != VarKind::kResource, "{} cannot be copied", x);
+    require_elements(x);
     return x;
   }
   static void grad(Gradient& g) { g.set("X", g.op("assign", {g.of("Out")})); }
@@ -102,7 +102,7 @@ struct Sum {
     require(!terms.empty(), "there is nothing to add");
     Meta out = *terms[0];
     for (const Meta* term : terms) {
-      require(term->kind != VarKind::kResource, "{} cannot be added", *term);
+      require_elements(*term);
       require(compatible(term->shape, out.shape), "the terms {} and {} differ in shape", out.shape, term->shape);
       if (out.kind == VarKind::kRows && term->kind != VarKind::kRows) out = *term;
     }

@@ -54,11 +54,7 @@ struct Length {
 OARLOCK_REGISTER_OP(Length, int64_t);
 
 // The shape of an item as a piece of the whole, which has the axis `along`.
-Shape as_piece(const Shape& item, int along, bool stack) {
-  if (!stack) return item;
-  require(along <= item.rank(), "the item {} has too few axes", item);
-  return joined(joined(item.slice(0, along), {1}), item.slice(along, item.rank()));
-}
+Shape as_piece(const Shape& item, int along, bool stack) { return stack ? with_axis(item, along, 1) : item; }
 
 int axis_of_whole(const Shape& item, int64_t axis, bool stack) { return (stack ? joined(item, {1}) : item).axis(axis); }
 
@@ -74,13 +70,6 @@ Shape whole_shape(const Variable& array, int64_t axis, bool stack) {
     whole[along] += piece[along];
   }
   return whole;
-}
-
-template <class Device, class T>
-[[gnu::noinline]] void copy_rows(Device& device, T* out, int64_t out_stride, const T* in, int64_t in_stride,
-                                 int64_t rows, int64_t columns) {
-  device.map_2d(rows, columns,
-                [=] HOST_DEVICE(int64_t i, int64_t j) { out[i * out_stride + j] = in[i * in_stride + j]; });
 }
 
 struct ToTensor {
@@ -111,7 +100,7 @@ struct ToTensor {
       // Fluid reports an item's own size on the axis even when it stacks.
       extents.push_back(whole.shape().axis(axis) < piece.shape().rank() ? piece.dim(whole.shape().axis(axis)) : 1);
       if (piece.size() == 0) continue;
-      copy_rows(device, at, whole.size() / rows, piece.data(), piece.size() / rows, rows, piece.size() / rows);
+      copy_block(device, at, whole.size() / rows, piece.data(), piece.size() / rows, rows, piece.size() / rows);
       at += piece.size() / rows;
     }
     const int64_t* from = to_device(device, context.scratch[0], extents);
@@ -139,7 +128,7 @@ struct ToTensorBackward {
       item.reset(array.items()[k].meta());
       if (item.count() == 0) continue;
       const int64_t width = item.count() / rows;
-      copy_rows(device, item.mutable_data<T>(), width, at, whole.size() / rows, rows, width);
+      copy_block(device, item.mutable_data<T>(), width, at, whole.size() / rows, rows, width);
       at += width;
     }
   }

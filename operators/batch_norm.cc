@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "framework/op.h"
+#include "operators/gradient_rules.h"
 #include "operators/shape_rules.h"
 
 namespace oarlock {
@@ -83,15 +84,14 @@ struct BatchNorm {
   }
 
   static void grad(Gradient& g) {
+    refuse_gradients(g, {"SavedMean", "SavedVariance", "ReserveSpace"});
     const bool frozen = is_frozen(g.attribute_as<bool>("is_test"), g.attribute_as<bool>("use_global_stats"),
                                   g.attribute_as<bool>("trainable_statistics"));
-    const Names grads =
+    const Names gradients =
         g.op_outputs("batch_norm_backward",
                      {g.value("X"), g.value("Scale"), g.of("Y"), g.value("SavedMean"), g.value("SavedVariance")},
                      {{"data_layout", g.attribute("data_layout")}, {"frozen", frozen}});
-    g.set("X", grads[0]);
-    g.set("Scale", grads[1]);
-    g.set("Bias", grads[2]);
+    set_each(g, {"X", "Scale", "Bias"}, gradients);
   }
 
   template <class Device, class T>
@@ -183,11 +183,9 @@ struct AffineChannel {
     return x;
   }
   static void grad(Gradient& g) {
-    const Names grads = g.op_outputs("batch_norm_backward", {g.value("X"), g.value("Scale"), g.of("Out")},
-                                     {{"data_layout", g.attribute("data_layout")}, {"frozen", true}});
-    g.set("X", grads[0]);
-    g.set("Scale", grads[1]);
-    g.set("Bias", grads[2]);
+    const Names gradients = g.op_outputs("batch_norm_backward", {g.value("X"), g.value("Scale"), g.of("Out")},
+                                         {{"data_layout", g.attribute("data_layout")}, {"frozen", true}});
+    set_each(g, {"X", "Scale", "Bias"}, gradients);
   }
   template <class Device, class T>
   static void run(Device& device, In<T> x, In<T> scale, In<T> bias, const std::string& layout, Out<T> out) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "framework/op.h"
+#include "operators/sequences.h"
 #include "operators/windows.h"
 
 namespace oarlock {
@@ -213,7 +214,7 @@ struct BoxClip {
   static constexpr auto schema = "box_clip(Input: T, ImInfo: T) -> Output";
   static Meta infer(const Meta& boxes, const Meta& images) {
     require(boxes.rank() >= 2 && compatible(boxes.dim(-1), 4), "Input is {}, but must end in an axis of 4", boxes);
-    require(boxes.lod_level > 0 || boxes.dim(0) == kUnknown, "Input needs a sequence of boxes for each image");
+    require_sequences(boxes, "Input");
     require(compatible(images.shape, Shape{boxes.sequences(), 3}), "ImInfo is {}, but must be [{}, 3]", images,
             boxes.sequences());
     return boxes;

@@ -1,5 +1,7 @@
 #include "operators/broadcast.h"
 
+#include "operators/shape_rules.h"
+
 namespace oarlock {
 
 Shape aligned(const Shape& shape, int rank, int64_t axis) {
@@ -32,6 +34,7 @@ namespace {
 struct BroadcastBackward {
   static constexpr auto schema = "broadcast_backward(Grad: T, Operand: any, axis: int = -1) -> Out";
   static Meta infer(const Meta& grad, const Meta& operand, int64_t axis) {
+    require_dense(operand, "Operand");
     require(compatible(broadcast(grad, operand, axis).shape, grad.shape), "{} is not the gradient of a result of {}",
             grad, operand);
     return operand.with_dtype(grad.dtype);

@@ -1,6 +1,7 @@
 // Softmax, and the losses of a choice among classes.
 #include <cmath>
 
+#include "operators/gradient_rules.h"
 #include "operators/layout.h"
 #include "operators/shape_rules.h"
 
@@ -68,6 +69,7 @@ OARLOCK_REGISTER_OP(SoftmaxBackward, float, double);
 
 // One loss for each line. A hard label is a class; a soft one is a weight for each class.
 Meta loss_of(const Meta& x, const Meta& label, bool soft, int64_t axis) {
+  require_dense(label, "Label");
   const Shape shape = with_size(x.shape, axis, 1);
   if (soft) {
     require(label.dtype == x.dtype && compatible(label.shape, x.shape), "soft labels must be {}", x.without_lod());
@@ -148,7 +150,10 @@ struct CrossEntropy2 {
     const Meta loss = loss_of(x, label, false, -1);
     return {loss, loss, Meta{x.dtype, joined(x.shape, {0})}};
   }
-  static void grad(Gradient& g) { CrossEntropy::grad(g); }
+  static void grad(Gradient& g) {
+    refuse_gradients(g, {"MatchX"});
+    CrossEntropy::grad(g);
+  }
   template <class Device, class T>
   static void run(Device& device, In<T> x, const Variable& label, int64_t ignored, Out<T> out, Out<T> matched) {
     CrossEntropy::run<Device, T>(device, x, label, false, ignored, out);
@@ -165,6 +170,7 @@ struct CrossEntropyGrad2 {
   static constexpr auto schema =
       "cross_entropy_grad2(MatchX: T, XShape: any, Label: int64, Y@GRAD: T, ignore_index: int = -100) -> X@GRAD";
   static Meta infer(const Meta& matched, const Meta& carrier, const Meta& label, const Meta& grad) {
+    require_dense(carrier, "XShape");
     const Meta x = matched.with_shape(carrier.shape.slice(0, carrier.rank() - 1));
     require_gradient(grad, loss_of(x, label, false, -1).shape);
     require_gradient(grad, matched.shape);

@@ -2,7 +2,8 @@
 // own counts, for a parameter server to add.
 #include <cmath>
 
-#include "operators/integers.h"
+#include "operators/gradient_rules.h"
+#include "operators/sequences.h"
 #include "operators/shape_rules.h"
 
 namespace oarlock {
@@ -39,13 +40,13 @@ struct ContinuousValueModelBackward {
   static constexpr int64_t kCounts = ContinuousValueModel::kCounts;
   static Meta infer(const Meta& x, const Meta& observed, const Meta& grad, bool kept) {
     require_gradient(grad, ContinuousValueModel::infer(x, observed, kept).shape);
+    if (x.lod) require_sequences(x, "X");
     require(compatible(observed.shape, Shape{x.lod_level > 0 ? x.sequences() : x.dim(0), kCounts}),
             "CVM must hold a show and a click for each sample");
     return x;
   }
   template <class Device, class T>
-  static void run(Device& device, Context& context, const Variable& x, In<T> observed, In<T> grad, bool /*kept*/,
-                  Out<T> out) {
+  static void run(Device& device, Context& context, In<T> x, In<T> observed, In<T> grad, bool /*kept*/, Out<T> out) {
     const Lod& lod = x.meta().lod;
     const int64_t* offsets = lod ? to_device(device, context.scratch[0], lod->back()) : nullptr;
     const int64_t skipped = out.columns() - grad.columns();
@@ -91,9 +92,7 @@ struct DataNorm {
     const Names all = g.op_outputs(
         "data_norm_backward",
         {g.value("X"), g.value("Means"), g.value("Scales"), values_if_any(g, "scale_w"), g.of("Y")}, g.attributes());
-    size_t next = 0;
-    for (const char* slot : {"X", "BatchSize", "BatchSum", "BatchSquareSum", "scale_w", "bias"})
-      g.set(slot, all[next++]);
+    set_each(g, {"X", "BatchSize", "BatchSum", "BatchSquareSum", "scale_w", "bias"}, all);
   }
   template <class Device, class T>
   static void run(Device& device, In<T> x, In<T> size, In<T> sum, In<T> squares, In<T> weight, In<T> bias,

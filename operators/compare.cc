@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "operators/broadcast.h"
+#include "operators/sparse.h"
 
 namespace oarlock {
 namespace {
@@ -101,7 +102,10 @@ OARLOCK_REGISTER_OP(Where, float, double, int32_t, int64_t);
 // Whether any element is of a kind, or with `kNone` whether none is.
 template <bool kNan, bool kInfinite, bool kNone>
 struct Holds {
-  static Meta infer() { return {DType::kBool, {1}}; }
+  static Meta infer(const Meta& x) {
+    require_elements(x);
+    return {DType::kBool, {1}};
+  }
   template <class Device, class T>
   static void run(Device& device, const Variable& input, Out<bool> out) {
     const In<T> x(input.tensor());

@@ -2,6 +2,7 @@
 // the tag after tag i. Emission holds sequences, or with Length is [sequences, steps, tags].
 #include <cmath>
 
+#include "operators/gradient_rules.h"
 #include "operators/sequences.h"
 
 namespace oarlock {
@@ -93,12 +94,11 @@ struct Crf {
   }
   static void grad(Gradient& g) {
     refuse_gradients(g, {"Alpha", "EmissionExps", "TransitionExps"});
-    const Names both =
+    const Names gradients =
         g.op_outputs("linear_chain_crf_backward",
                      {g.value("Emission"), g.value("TransitionExps"), g.value("Label"), values_if_any(g, "Length"),
                       g.value("Alpha"), g.value("EmissionExps"), g.of("LogLikelihood")});
-    g.set("Emission", both[0]);
-    g.set("Transition", both[1]);
+    set_each(g, {"Emission", "Transition"}, gradients);
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> emission, In<T> transition, In<int64_t> labels,
@@ -153,9 +153,8 @@ OARLOCK_REGISTER_OP(Crf, float, double);
 // Each gradient is how often the model expects a tag or a pair of tags, less how often the labels have it.
 struct CrfBackward {
   static constexpr auto schema =
-      "linear_chain_crf_backward(Emission: T, TransitionExps: T, Label: int64, Length: any?, Alpha: T, EmissionExps: "
-      "T, "
-      "Grad: T) -> EmissionGrad, TransitionGrad";
+      "linear_chain_crf_backward(Emission: T, TransitionExps: T, Label: int64, Length: any?, Alpha: T, "
+      "EmissionExps: T, Grad: T) -> EmissionGrad, TransitionGrad";
   static std::array<Meta, 2> infer(const Meta& emission, const Meta& moves, const Meta& labels, const Meta* lengths,
                                    const Meta& alpha, const Meta& emitted, const Meta& grad) {
     require_gradient(grad, {check(emission, moves, &labels, lengths), 1});

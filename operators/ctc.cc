@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "operators/gradient_rules.h"
 #include "operators/sequences.h"
 
 namespace oarlock {
@@ -93,9 +94,8 @@ int64_t check_logits(const Meta& logits, const Meta* lengths) {
 // As in Fluid, a sequence with too few steps for its labels has no loss. WarpCTCGrad is the gradient of the losses.
 struct Ctc {
   static constexpr auto schema =
-      "warpctc(Logits: T, Label: int32, LogitsLength: any?, LabelLength: any?, blank: int = 0, norm_by_times: bool = "
-      "false) "
-      "-> Loss, WarpCTCGrad";
+      "warpctc(Logits: T, Label: int32, LogitsLength: any?, LabelLength: any?, blank: int = 0, "
+      "norm_by_times: bool = false) -> Loss, WarpCTCGrad";
   static std::array<Meta, 2> infer(const Meta& logits, const Meta& labels, const Meta* lengths,
                                    const Meta* label_lengths, int64_t blank) {
     const int64_t count = check_logits(logits, lengths);

@@ -159,8 +159,8 @@ OARLOCK_REGISTER_OP(TeacherStudentLoss, float, double);
 // The bounds are there to stop the gradient of a logit beyond them.
 struct TeacherStudentLossBackward {
   static constexpr auto schema =
-      "teacher_student_sigmoid_loss_backward(X: T, Label: T, Grad: T, soft_max_up_bound: float, soft_max_lower_bound: "
-      "float) -> Out";
+      "teacher_student_sigmoid_loss_backward(X: T, Label: T, Grad: T, soft_max_up_bound: float, "
+      "soft_max_lower_bound: float) -> Out";
   static Meta infer(const Meta& x, const Meta& label, const Meta& grad) {
     require_gradient(grad, x.shape);
     return TeacherStudentLoss::infer(x, label);

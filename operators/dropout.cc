@@ -1,5 +1,6 @@
 // Zeroing elements at random while training.
 #include "framework/op.h"
+#include "operators/scalar_math.h"
 #include "operators/shape_rules.h"
 
 namespace oarlock {
@@ -31,7 +32,7 @@ struct Dropout {
                   const std::string& implementation, bool fixed, int64_t seed, Out<T> out, Out<uint8_t> mask) {
     const T factor = gain(probability, test, implementation);
     // A fixed seed of 0 is a seed like any other, while `random` would take it for the scope's.
-    const Random random = context.random(fixed ? 2 * seed + 1 : 0).fork(context.replica);
+    const Random random = context.random(fixed ? wrapping_sum(seed, seed) + 1 : 0).fork(context.replica);
     device.map(x.size(), [=] HOST_DEVICE(int64_t i) { mask[i] = test || random.uniform(i) >= probability; });
     device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = factor * x[i] * static_cast<T>(mask[i]); });
   }

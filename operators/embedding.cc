@@ -52,6 +52,7 @@ struct LookupTableBackward {
   static Meta infer(const Meta& table, const Meta& ids, const Meta& grad, bool sparse) {
     require(table.rank() == 2 && compatible(grad.count(), Shape{ids.count(), table.dim(1)}.count()),
             "the gradient must have one row of the table for each id");
+    if (!sparse) require_dense(table, "W");
     return table.without_lod().with_kind(sparse ? VarKind::kRows : VarKind::kTensor);
   }
   template <class Device, class T>

@@ -1,6 +1,7 @@
 // Repeating an array along its axes.
 #include "operators/integers.h"
 #include "operators/layout.h"
+#include "operators/shape_rules.h"
 
 namespace oarlock {
 namespace {
@@ -59,6 +60,7 @@ struct ExpandAs {
   static constexpr auto schema = "expand_as(X: T, target_tensor: any) -> Out";
   static constexpr auto layer = "(x, target_tensor, name)";
   static Meta infer(const Meta& x, const Meta& target) {
+    require_dense(target, "target_tensor");
     require_tiling(x.shape, target.shape);
     return {x.dtype, target.shape};
   }
@@ -77,7 +79,7 @@ struct ExpandBackward {
     return x;
   }
   template <class Device, class T>
-  static void run(Device& device, Context& context, In<T> grad, const Variable& /*x*/, Out<T> out) {
+  static void run(Device& device, Context& context, In<T> grad, In<T> /*x*/, Out<T> out) {
     if (out.size() == 0) return;
     Shape tiled;  // Each axis as two: that of the copies, then that of one copy.
     Axes summed;

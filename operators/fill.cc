@@ -176,8 +176,8 @@ OARLOCK_REGISTER_OP(Normal, float, double);
 struct TruncatedNormal : Draw {
   static constexpr OpTraits traits = kDrawnOnHost;
   static constexpr auto schema =
-      "truncated_gaussian_random(shape: ints, ShapeTensor: any?, ShapeTensorList: any[]?, dtype: int = 5, mean: float "
-      "= 0, std: float = 1, seed: int = 0) -> Out";
+      "truncated_gaussian_random(shape: ints, ShapeTensor: any?, ShapeTensorList: any[]?, dtype: int = 5, "
+      "mean: float = 0, std: float = 1, seed: int = 0) -> Out";
 };
 OARLOCK_REGISTER_OP(TruncatedNormal, float, double);
 

@@ -107,14 +107,8 @@ struct Reciprocal : Smooth<Reciprocal> {
   static constexpr auto schema = "reciprocal(X: T) -> Out";
   static constexpr auto backward = "reciprocal_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "Out";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return 1 / x;
-  }
-  template <class T>
-  static HOST_DEVICE T back(T y, T dy) {
-    return -dy * y * y;
-  }
+  static HOST_DEVICE auto of(auto x) { return 1 / x; }
+  static HOST_DEVICE auto back(auto y, auto dy) { return -dy * y * y; }
 };
 OARLOCK_REGISTER_SMOOTH(Reciprocal);
 
@@ -122,14 +116,8 @@ struct ReciprocalSqrt : Smooth<ReciprocalSqrt> {
   static constexpr auto schema = "rsqrt(X: T) -> Out";
   static constexpr auto backward = "rsqrt_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "Out";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return 1 / std::sqrt(x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T y, T dy) {
-    return -dy * y * y * y / 2;
-  }
+  static HOST_DEVICE auto of(auto x) { return 1 / std::sqrt(x); }
+  static HOST_DEVICE auto back(auto y, auto dy) { return -dy * y * y * y / 2; }
 };
 OARLOCK_REGISTER_SMOOTH(ReciprocalSqrt);
 
@@ -138,14 +126,8 @@ struct Log1p : Smooth<Log1p> {
   static constexpr auto layer = "(x, out, name)";
   static constexpr auto backward = "log1p_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return std::log1p(x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy) {
-    return dy / (1 + x);
-  }
+  static HOST_DEVICE auto of(auto x) { return std::log1p(x); }
+  static HOST_DEVICE auto back(auto x, auto dy) { return dy / (1 + x); }
 };
 OARLOCK_REGISTER_SMOOTH(Log1p);
 
@@ -153,10 +135,7 @@ struct Erf : Smooth<Erf> {
   static constexpr auto schema = "erf(X: T) -> Out";
   static constexpr auto backward = "erf_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return std::erf(x);
-  }
+  static HOST_DEVICE auto of(auto x) { return std::erf(x); }
   template <class T>
   static HOST_DEVICE T back(T x, T dy) {
     return dy * T(2 * std::numbers::inv_sqrtpi) * std::exp(-x * x);
@@ -168,14 +147,8 @@ struct Acos : Smooth<Acos> {
   static constexpr auto schema = "acos(X: T) -> Out";
   static constexpr auto backward = "acos_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return std::acos(x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy) {
-    return -dy / std::sqrt(1 - x * x);
-  }
+  static HOST_DEVICE auto of(auto x) { return std::acos(x); }
+  static HOST_DEVICE auto back(auto x, auto dy) { return -dy / std::sqrt(1 - x * x); }
 };
 OARLOCK_REGISTER_SMOOTH(Acos);
 
@@ -183,14 +156,8 @@ struct Asin : Smooth<Asin> {
   static constexpr auto schema = "asin(X: T) -> Out";
   static constexpr auto backward = "asin_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return std::asin(x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy) {
-    return dy / std::sqrt(1 - x * x);
-  }
+  static HOST_DEVICE auto of(auto x) { return std::asin(x); }
+  static HOST_DEVICE auto back(auto x, auto dy) { return dy / std::sqrt(1 - x * x); }
 };
 OARLOCK_REGISTER_SMOOTH(Asin);
 
@@ -198,14 +165,8 @@ struct Atan : Smooth<Atan> {
   static constexpr auto schema = "atan(X: T) -> Out";
   static constexpr auto backward = "atan_backward(Value: T, Grad: T) -> Out";
   static constexpr auto kNeeds = "X";
-  template <class T>
-  static HOST_DEVICE T of(T x) {
-    return std::atan(x);
-  }
-  template <class T>
-  static HOST_DEVICE T back(T x, T dy) {
-    return dy / (1 + x * x);
-  }
+  static HOST_DEVICE auto of(auto x) { return std::atan(x); }
+  static HOST_DEVICE auto back(auto x, auto dy) { return dy / (1 + x * x); }
 };
 OARLOCK_REGISTER_SMOOTH(Atan);
 

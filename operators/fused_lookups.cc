@@ -67,7 +67,7 @@ void gather(Cpu& cpu, Variable& spare, size_t count, const PieceAt& piece_at, Ou
         const int64_t later = i + ahead < out.rows() ? i + ahead : i;
         for (const Piece<T> piece : pieces) {
           const int64_t row = piece.ids != nullptr ? piece.ids[i] : i;
-          if (piece.ids != nullptr)
+          if (piece.ids != nullptr && piece.ids[later] != piece.padding)
             Cpu::prefetch(piece.values + piece.ids[later] * piece.width, piece.width * sizeof(T));
           if (row == piece.padding) {
             for (int64_t j = 0; j < piece.width; ++j) to[j] = 0;

@@ -2,6 +2,7 @@
 //
 // Weight is declared [width, 3 x width], but its memory holds a [width, 2 x width] matrix for the gates, and then a
 // [width, width] one for the candidate.
+#include "operators/gradient_rules.h"
 #include "operators/recurrence.h"
 
 namespace oarlock {
@@ -121,12 +122,6 @@ Meta states_of(const Meta& input, const Meta& weight, const Meta* bias) {
 
 Meta bias_of(const Meta& weight) { return {weight.dtype, {1, weight.dim(1)}}; }
 
-void set_gradients(Gradient& g, const Names& gradients, std::string_view state) {
-  size_t next = 0;
-  for (const std::string_view slot : {std::string_view("Input"), state, {"Weight"}, {"Bias"}})
-    g.set(slot, gradients[next++]);
-}
-
 // The Batch outputs are in step order. Only Paddle's gradient op reads BatchHidden, so it is left empty.
 struct Gru {
   static constexpr auto schema =
@@ -146,7 +141,7 @@ struct Gru {
     const std::vector<Gradient::Operand> inputs = {
         g.value("Input"),     values_if_any(g, "H0"),          g.value("Weight"), g.value("Hidden"),
         g.value("BatchGate"), g.value("BatchResetHiddenPrev"), g.of("Hidden")};
-    set_gradients(g, g.op_outputs("gru_backward", inputs, g.attributes()), "H0");
+    set_each(g, {"Input", "H0", "Weight", "Bias"}, g.op_outputs("gru_backward", inputs, g.attributes()));
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> input, In<T> initial, In<T> weight, In<T> bias,
@@ -225,7 +220,7 @@ struct GruUnit {
     const std::vector<Gradient::Operand> inputs = {
         g.value("Input"),           g.value("HiddenPrev"), g.value("Weight"),     g.value("Gate"),
         g.value("ResetHiddenPrev"), g.of("Hidden"),        if_reached(g, "Gate"), if_reached(g, "ResetHiddenPrev")};
-    set_gradients(g, g.op_outputs("gru_unit_backward", inputs, g.attributes()), "HiddenPrev");
+    set_each(g, {"Input", "HiddenPrev", "Weight", "Bias"}, g.op_outputs("gru_unit_backward", inputs, g.attributes()));
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> input, In<T> before, In<T> weight, In<T> bias, int64_t gate,
@@ -241,9 +236,9 @@ OARLOCK_REGISTER_OP(GruUnit, float, double);
 
 struct GruUnitBackward {
   static constexpr auto schema =
-      "gru_unit_backward(Input: T, HiddenPrev: T, Weight: T, Gates: T, Reset: T, Grad: T, GatesGrad: T?, ResetGrad: "
-      "T?, "
-      "gate_activation: int, activation: int, origin_mode: bool) -> InputGrad, HiddenPrevGrad, WeightGrad, BiasGrad";
+      "gru_unit_backward(Input: T, HiddenPrev: T, Weight: T, Gates: T, Reset: T, Grad: T, GatesGrad: T?, "
+      "ResetGrad: T?, gate_activation: int, activation: int, origin_mode: bool) -> InputGrad, HiddenPrevGrad, "
+      "WeightGrad, BiasGrad";
   static std::array<Meta, 4> infer(const Meta& input, const Meta& before, const Meta& weight, const Meta& gates,
                                    const Meta& reset, const Meta& grad, const Meta* of_gates, const Meta* of_reset,
                                    int64_t gate, int64_t candidate) {

@@ -3,6 +3,7 @@
 #include "framework/hash_table.h"
 
 #include "framework/op.h"
+#include "operators/sequences.h"
 
 namespace oarlock {
 namespace {
@@ -88,6 +89,7 @@ struct CountUsage {
   static constexpr auto schema = "hash_table_usage(Ids: T, Click: T?, Earlier: T?) -> Out";
   static constexpr OpTraits traits{.host = true};
   static Meta infer(const Meta& ids, const Meta* click) {
+    if (ids.lod) require_sequences(ids, "Ids");
     const int64_t samples = ids.lod_level > 0 ? ids.sequences() : ids.dim(0);
     require(click == nullptr || (ids.lod_level <= 1 && compatible(click->count(), samples)),
             "Click must have one value for each sample");

@@ -1,9 +1,10 @@
 // The few ways in which a kernel's host code meets device memory.
 //
-// `find_first`, `find_outside` and `to_host` make the host wait for a GPU. The `require_*` functions do not: a GPU
+// `find_first` and `to_host` make the host wait for a GPU. The `require_*` functions do not: a GPU
 // skips the rest of the step, and the error comes when the host next waits.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string_view>
 
@@ -19,6 +20,16 @@ template <class T>
 T* workspace(Variable& spare, int64_t count) {
   spare.dense().reset(dtype_of<T>(), {count});
   return spare.tensor().mutable_data<T>();
+}
+
+// Cuts one spare variable into arrays of these sizes.
+template <class T, size_t kCount>
+std::array<T*, kCount> workspaces(Variable& spare, const int64_t (&sizes)[kCount]) {
+  int64_t total = 0;
+  for (const int64_t size : sizes) total += size;
+  std::array<T*, kCount> arrays{workspace<T>(spare, total)};
+  for (size_t i = 1; i < kCount; ++i) arrays[i] = arrays[i - 1] + sizes[i - 1];
+  return arrays;
 }
 
 // The least i below `count` for which test(i) holds, or `count`.
@@ -52,11 +63,11 @@ inline const int64_t* to_device(Cpu& /*device*/, Variable& /*spare*/, std::span<
   return values.data();
 }
 
-// Holds for an index that is neither in [0, bound) nor exempt.
+// Holds for an index that is neither in [0, bound) nor exempt. No index lies within an unknown bound.
 class IsOutside {
  public:
   IsOutside(int64_t bound, const int64_t* exempt)
-      : bound_(bound), has_exempt_(exempt != nullptr), exempt_(exempt != nullptr ? *exempt : 0) {}
+      : bound_(std::max<int64_t>(bound, 0)), has_exempt_(exempt != nullptr), exempt_(exempt != nullptr ? *exempt : 0) {}
   HOST_DEVICE bool operator()(int64_t index) const {
     return static_cast<uint64_t>(index) >= static_cast<uint64_t>(bound_) && !(has_exempt_ && index == exempt_);
   }
@@ -67,14 +78,6 @@ class IsOutside {
   int64_t exempt_;
 };
 
-// The place of the first index that is neither in [0, bound) nor `*exempt`, or their count.
-template <class Device>
-int64_t find_outside(Device& device, std::span<const int64_t> indices, int64_t bound, const int64_t* exempt) {
-  const int64_t* at = indices.data();
-  const IsOutside is_outside(bound, exempt);
-  return find_first(device, std::ssize(indices), [=] HOST_DEVICE(int64_t i) { return is_outside(at[i]); });
-}
-
 // `what` is a literal.
 template <class Device>
 void require_indices(Device& device, std::span<const int64_t> indices, int64_t bound, std::string_view what,
@@ -82,12 +85,6 @@ void require_indices(Device& device, std::span<const int64_t> indices, int64_t b
   require_none(device, indices, IsOutside(bound, exempt), [=](int64_t position, int64_t index) {
     fail("the {} {} at position {} is outside [0, {})", what, index, position, bound);
   });
-}
-
-template <class Device>
-void require_rows(Device& device, std::span<const int64_t> ids, int64_t height, const int64_t* padding) {
-  require_none(device, ids, IsOutside(height, padding),
-               [=](int64_t, int64_t id) { fail("the id {} is outside a table of {} rows", id, height); });
 }
 
 }  // namespace oarlock

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "framework/op.h"
+#include "operators/gradient_rules.h"
 #include "operators/shape_rules.h"
 #include "operators/windows.h"
 
@@ -184,6 +185,7 @@ struct Lrn {
     return {x, x};
   }
   static void grad(Gradient& g) {
+    refuse_gradients(g, {"MidOut"});
     g.set("X", g.op("lrn_backward", {g.value("X"), g.value("MidOut"), g.of("Out")}, g.attributes()));
   }
 

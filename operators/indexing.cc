@@ -1,4 +1,5 @@
 // Reading and writing the parts of an array that a tensor of indices names.
+#include "operators/gradient_rules.h"
 #include "operators/integers.h"
 #include "operators/layout.h"
 #include "operators/scalar_math.h"
@@ -158,8 +159,8 @@ struct GatherBackward {
     return x;
   }
   template <class Device, class T>
-  static void run(Device& device, Context& context, In<T> grad, const Variable& /*x*/, const Variable& index,
-                  int64_t how, int64_t axis, Out<T> out) {
+  static void run(Device& device, Context& context, In<T> grad, In<T> /*x*/, const Variable& index, int64_t how,
+                  int64_t axis, Out<T> out) {
     device.fill(out.data(), out.size(), T{0});
     add_rows(device, grad.data(), pick(device, context, Picking{how}, out.shape(), index, axis), out.data());
   }
@@ -211,9 +212,7 @@ struct Scatter {
     return scattered(kAlongAxis, x, index, updates);
   }
   static void grad(Gradient& g) {
-    const Names both = g.op_outputs("scatter_backward", {g.of("Out"), g.value("Ids")}, g.attributes());
-    g.set("X", both[0]);
-    g.set("Updates", both[1]);
+    set_each(g, {"X", "Updates"}, g.op_outputs("scatter_backward", {g.of("Out"), g.value("Ids")}, g.attributes()));
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, const Variable& index, In<T> updates, bool overwrite,

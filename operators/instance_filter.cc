@@ -69,7 +69,7 @@ struct FilterByTagBackward {
     return x;
   }
   template <class Device, class T>
-  static void run(In<T> grad, const Variable& /*x*/, In<T> weights, In<int64_t> index, Out<T> out) {
+  static void run(In<T> grad, In<T> /*x*/, In<T> weights, In<int64_t> index, Out<T> out) {
     std::ranges::fill(out.span(), T{0});
     for (int64_t i = 0; i < index.rows(); ++i) {
       if (weights[i] == 0) continue;

@@ -64,7 +64,4 @@ Shape actual_ints(Device& device, const Ints& listed, const Variable* whole, Var
   return values;
 }
 
-// For a gradient rule: the variables of an optional input.
-inline Names values_if_any(const Gradient& g, std::string_view slot) { return g.has(slot) ? g.values(slot) : Names{}; }
-
 }  // namespace oarlock

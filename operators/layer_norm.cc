@@ -1,7 +1,9 @@
 // Standardizing each sample by its own mean and variance.
 #include <cmath>
 
-#include "operators/integers.h"
+#include "framework/op.h"
+#include "operators/gradient_rules.h"
+#include "operators/host_access.h"
 #include "operators/shape_rules.h"
 
 namespace oarlock {
@@ -21,14 +23,11 @@ struct LayerNorm {
     return {x, statistic, statistic};
   }
   static void grad(Gradient& g) {
-    const auto if_any = [&](const char* slot) { return g.reaches(slot) ? g.of_all(slot) : Names{}; };
-    const Names all = g.op_outputs("layer_norm_backward",
-                                   {g.value("X"), values_if_any(g, "Scale"), g.value("Mean"), g.value("Variance"),
-                                    g.of("Y"), if_any("Mean"), if_any("Variance")},
-                                   g.attributes());
-    g.set("X", all[0]);
-    g.set("Scale", all[1]);
-    g.set("Bias", all[2]);
+    const Names gradients = g.op_outputs("layer_norm_backward",
+                                         {g.value("X"), values_if_any(g, "Scale"), g.value("Mean"), g.value("Variance"),
+                                          g.of("Y"), if_reached(g, "Mean"), if_reached(g, "Variance")},
+                                         g.attributes());
+    set_each(g, {"X", "Scale", "Bias"}, gradients);
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, In<T> scales, In<T> biases, int64_t axis, float epsilon,

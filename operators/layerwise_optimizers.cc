@@ -6,8 +6,6 @@
 namespace oarlock {
 namespace {
 
-using Updated = const Variable&;
-
 template <class Device, class T, class Element>
 void sum_of_squares(Device& device, T* out, int64_t count, const Element& element) {
   device.sum_rows(out, 1, count, [=] HOST_DEVICE(int64_t, int64_t j) {

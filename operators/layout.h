@@ -60,6 +60,13 @@ template <class Device, class T>
   for_each_strided(device, view, [=] HOST_DEVICE(int64_t k, int64_t at) { out[k] = in[at]; });
 }
 
+template <class Device, class T>
+[[gnu::noinline]] void copy_block(Device& device, T* out, int64_t out_stride, const T* in, int64_t in_stride,
+                                  int64_t rows, int64_t columns) {
+  device.map_2d(rows, columns,
+                [=] HOST_DEVICE(int64_t i, int64_t j) { out[i * out_stride + j] = in[i * in_stride + j]; });
+}
+
 // An array seen as [outer, extent, inner]: outer * inner lines, each of `extent` elements.
 struct Lines {
   int64_t outer = 1;

@@ -1,5 +1,6 @@
 // Long short-term memory. An input row holds the candidate's part, then those of the input, forget and output gates.
 // Bias has the same four parts, and with peepholes three more: the weights by which those gates see the cell.
+#include "operators/gradient_rules.h"
 #include "operators/recurrence.h"
 
 namespace oarlock {
@@ -175,9 +176,8 @@ void differentiate(Gradient& g, std::string_view states) {
       g.value("Weight"), values_if_any(g, "ProjWeight"), g.value("Bias"),
       g.value("Cell"),   g.value("BatchGate"),           g.value("BatchCellPreAct"),
       g.of(states),      if_reached(g, "Cell")};
-  const Names gradients = g.op_outputs("lstm_backward", inputs, g.attributes());
-  size_t next = 0;
-  for (const char* slot : {"Input", "H0", "C0", "Weight", "ProjWeight", "Bias"}) g.set(slot, gradients[next++]);
+  set_each(g, {"Input", "H0", "C0", "Weight", "ProjWeight", "Bias"},
+           g.op_outputs("lstm_backward", inputs, g.attributes()));
 }
 
 #define OARLOCK_LSTM_ATTRIBUTES                                                                            \
@@ -367,10 +367,9 @@ struct LstmUnit {
     return {before.without_lod(), before.without_lod()};
   }
   static void grad(Gradient& g) {
-    const Names both = g.op_outputs(
+    const Names gradients = g.op_outputs(
         "lstm_unit_backward", {g.value("X"), g.value("C_prev"), g.value("C"), g.of("C"), g.of("H")}, g.attributes());
-    g.set("X", both[0]);
-    g.set("C_prev", both[1]);
+    set_each(g, {"X", "C_prev"}, gradients);
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, In<T> before, float forget_bias, Out<T> cell,

@@ -1,4 +1,5 @@
 // IfElse's ops: they part a batch by a mask, and put it together again. The mask's values decide the sizes.
+#include "operators/gradient_rules.h"
 #include "operators/row_selection.h"
 
 namespace oarlock {
@@ -64,10 +65,9 @@ struct Merge {
     return out;
   }
   static void grad(Gradient& g) {
-    const Names parts = g.op_outputs("split_lod_tensor", {g.of("Out"), g.value("Mask"), g.value("Out")},
-                                     {{"level", g.attribute("level")}});
-    g.set("InTrue", parts[0]);
-    g.set("InFalse", parts[1]);
+    const Names gradients = g.op_outputs("split_lod_tensor", {g.of("Out"), g.value("Mask"), g.value("Out")},
+                                         {{"level", g.attribute("level")}});
+    set_each(g, {"InTrue", "InFalse"}, gradients);
   }
   template <class Device, class T>
   static void run(Cpu& cpu, Context& context, const Variable& x, In<bool> mask, In<T> if_true, In<T> if_false,

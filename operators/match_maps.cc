@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "framework/convolution.h"
+#include "operators/gradient_rules.h"
 #include "operators/sequences.h"
 
 namespace oarlock {
@@ -70,10 +71,7 @@ struct MatchMatrix {
   static void grad(Gradient& g) {
     const std::vector<Gradient::Operand> inputs = {g.value("X"),   g.value("Y"), g.value("W"),
                                                    g.value("Tmp"), g.of("Out"),  if_reached(g, "Tmp")};
-    const Names all = g.op_outputs("match_matrix_tensor_backward", inputs, g.attributes());
-    g.set("X", all[0]);
-    g.set("Y", all[1]);
-    g.set("W", all[2]);
+    set_each(g, {"X", "Y", "W"}, g.op_outputs("match_matrix_tensor_backward", inputs, g.attributes()));
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, In<T> y, In<T> weight, int64_t channels, Out<T> out,
@@ -165,9 +163,9 @@ class MapConvolution {
   Convolution window_;
 };
 
-#define OARLOCK_WINDOW_ATTRIBUTES                                                                                      \
-  "InputChannel: int = 1, OutputChannel: int = 1, KernelH: int = 1, KernelW: int = 1, StrideH: int = 1, StrideW: int " \
-  "= 1"
+#define OARLOCK_WINDOW_ATTRIBUTES                                                                         \
+  "InputChannel: int = 1, OutputChannel: int = 1, KernelH: int = 1, KernelW: int = 1, StrideH: int = 1, " \
+  "StrideW: int = 1"
 
 // Only Paddle's gradient op reads Col, so it is left empty.
 struct VarConv {
@@ -185,9 +183,7 @@ struct VarConv {
   static void grad(Gradient& g) {
     const std::vector<Gradient::Operand> inputs = {g.value("X"), g.value("ROW"), g.value("COLUMN"), g.value("W"),
                                                    g.of("Out")};
-    const Names both = g.op_outputs("var_conv_2d_backward", inputs, g.attributes());
-    g.set("X", both[0]);
-    g.set("W", both[1]);
+    set_each(g, {"X", "W"}, g.op_outputs("var_conv_2d_backward", inputs, g.attributes()));
   }
   template <class Device, class T>
   static void run(Device& device, In<T> x, const Variable& rows, const Variable& columns, In<T> filter,

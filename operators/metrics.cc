@@ -1,78 +1,10 @@
-// Rankings, and measures of a classifier.
+// Measures of a classifier.
 #include <cmath>
 
 #include "framework/op.h"
-#include "operators/host_access.h"
-#include "operators/shape_rules.h"
 
 namespace oarlock {
 namespace {
-
-// The largest values of each row, falling; of equal ones the earlier comes first.
-struct TopK {
-  static constexpr auto schema = "top_k(X: T, k: int = 1, K: int32?) -> Out, Indices";
-  static std::array<Meta, 2> infer(const Meta& x, int64_t k, const Meta* computed) {
-    if (computed == nullptr) return results(x, k);
-    require(compatible(computed->count(), 1), "K must be one number");
-    const Meta out = x.with_shape(with_size(x.shape, -1, kUnknown));
-    return {out, out.with_dtype(DType::kInt64)};
-  }
-  static std::array<Meta, 2> results(const Meta& x, int64_t k) {
-    require(k >= 1 && (x.dim(-1) == kUnknown || k <= x.dim(-1)), "k must be from 1 to {}, but is {}", x.dim(-1), k);
-    const Meta out = x.with_shape(with_size(x.shape, -1, k));
-    return {out, out.with_dtype(DType::kInt64)};
-  }
-  static void grad(Gradient& g) { g.set("X", g.op("top_k_backward", {g.of("Out"), g.value("X"), g.value("Indices")})); }
-  template <class Device, class T>
-  static void run(Device& device, In<T> x, int64_t given, In<int32_t> computed, Variable& largest, Variable& where) {
-    const int64_t k = computed ? to_host(device, computed.data()) : given;
-    if (computed) {
-      const std::array<Meta, 2> sized = results(x.meta(), k);
-      largest.dense().reset(sized[0]);
-      where.dense().reset(sized[1]);
-    }
-    const Out<T> out(largest.tensor());
-    const Out<int64_t> indices(where.tensor());
-    const int64_t n = x.dim(-1);
-    device.map(
-        out.size() / k,
-        [=] HOST_DEVICE(int64_t i) {
-          T* best = out.data() + i * k;
-          int64_t* places = indices.data() + i * k;
-          for (int64_t j = 0; j < n; ++j) {
-            const T value = x[i * n + j];
-            if (j >= k && !(value > best[k - 1])) continue;
-            int64_t at = std::min(j, k - 1);
-            for (; at > 0 && value > best[at - 1]; --at) {
-              best[at] = best[at - 1];
-              places[at] = places[at - 1];
-            }
-            best[at] = value;
-            places[at] = j;
-          }
-        },
-        n);
-  }
-};
-OARLOCK_REGISTER_OP(TopK, float, double, int32_t, int64_t);
-
-struct TopKBackward {
-  static constexpr auto schema = "top_k_backward(Grad: T, X: T, Indices: int64) -> Out";
-  static Meta infer(const Meta& grad, const Meta& x, const Meta& indices) {
-    require_gradient(grad, with_size(x.shape, -1, indices.dim(-1)));
-    require_gradient(grad, indices.shape);
-    return x;
-  }
-  template <class Device, class T>
-  static void run(Device& device, In<T> grad, const Variable& /*x*/, In<int64_t> indices, Out<T> out) {
-    const int64_t n = out.dim(-1);
-    const int64_t k = indices.dim(-1);
-    require_indices(device, indices.span(), n, "index");
-    device.fill(out.data(), out.size(), T{0});
-    device.map(grad.size(), [=] HOST_DEVICE(int64_t at) { out[at / k * n + indices[at]] = grad[at]; });
-  }
-};
-OARLOCK_REGISTER_OP(TopKBackward, float, double);
 
 void require_one_label_a_row(const Meta& rows, const Meta& label) {
   require(rows.rank() == 2, "the predictions must be a matrix");
@@ -89,8 +21,10 @@ struct Accuracy {
   template <class Device, class T>
   static void run(Device& device, const Variable& /*values*/, In<int64_t> indices, In<int64_t> label,
                   Out<float> accuracy, Out<int32_t> correct, Out<int32_t> total) {
-    device.sum_rows(correct.data(), 1, indices.size(), [=] HOST_DEVICE(int64_t, int64_t at) {
-      return static_cast<int32_t>(indices[at] == label[at / indices.columns()]);
+    device.sum_rows(correct.data(), 1, indices.rows(), [=] HOST_DEVICE(int64_t, int64_t i) {
+      bool found = false;
+      for (int64_t j = 0; j < indices.columns(); ++j) found = found || indices(i, j) == label[i];
+      return static_cast<int32_t>(found);
     });
     device.map(1, [=] HOST_DEVICE(int64_t) {
       total[0] = static_cast<int32_t>(indices.rows());
@@ -104,10 +38,11 @@ OARLOCK_REGISTER_OP(Accuracy, float, double);
 // sum, then the number of steps so far.
 class Histogram {
  public:
-  Histogram(int64_t* state, int64_t buckets, int64_t window) : sums_(state + window * buckets) {
+  Histogram(int64_t* state, int64_t buckets, int64_t window)
+      : sums_(reinterpret_cast<uint64_t*>(state) + window * buckets) {
     if (window == 0) return;
-    const auto step = static_cast<uint64_t>(sums_[buckets]++);
-    newest_ = state + static_cast<int64_t>(step % static_cast<uint64_t>(window)) * buckets;
+    const auto place = static_cast<int64_t>(sums_[buckets]++ % static_cast<uint64_t>(window));
+    newest_ = sums_ - (window - place) * buckets;
     for (int64_t bucket = 0; bucket < buckets; ++bucket) sums_[bucket] -= std::exchange(newest_[bucket], 0);
   }
   static int64_t state_size(int64_t buckets, int64_t window) {
@@ -121,8 +56,8 @@ class Histogram {
   double operator[](int64_t bucket) const { return static_cast<double>(sums_[bucket]); }
 
  private:
-  int64_t* sums_;
-  int64_t* newest_ = nullptr;
+  uint64_t* sums_;  // Unsigned, since a state that was loaded may hold any count.
+  uint64_t* newest_ = nullptr;
 };
 
 struct Auc {

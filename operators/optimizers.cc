@@ -6,9 +6,6 @@
 namespace oarlock {
 namespace {
 
-// An input that the kernel reaches through its in-place output.
-using Updated = const Variable&;
-
 struct Sgd {
   static constexpr auto schema = "sgd(Param: T, Grad: T, LearningRate: T) -> ParamOut=Param";
   static constexpr OpTraits traits{.rowwise = true};
@@ -154,9 +151,9 @@ OARLOCK_REGISTER_OP(Adamax, float, double);
 
 struct Adadelta {
   static constexpr auto schema =
-      "adadelta(Param: T, Grad: T, AvgSquaredGrad: T, AvgSquaredUpdate: T, rho: float = 0.95, epsilon: float = 1e-6) "
-      "-> "
-      "ParamOut=Param, AvgSquaredGradOut=AvgSquaredGrad, AvgSquaredUpdateOut=AvgSquaredUpdate";
+      "adadelta(Param: T, Grad: T, AvgSquaredGrad: T, AvgSquaredUpdate: T, rho: float = 0.95, "
+      "epsilon: float = 1e-6) -> ParamOut=Param, AvgSquaredGradOut=AvgSquaredGrad, "
+      "AvgSquaredUpdateOut=AvgSquaredUpdate";
   static constexpr OpTraits traits{.rowwise = true};
   static void infer(const Meta& parameter, const Meta& gradient, const Meta& gradients, const Meta& steps) {
     require_like_parameter(parameter, {&gradient, &gradients, &steps});

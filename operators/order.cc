@@ -89,6 +89,72 @@ struct ArgsortBackward {
 };
 OARLOCK_REGISTER_OP(ArgsortBackward, float, double);
 
+// The largest values of each row, falling.
+struct TopK {
+  static constexpr auto schema = "top_k(X: T, k: int = 1, K: int32?) -> Out, Indices";
+  static std::array<Meta, 2> infer(const Meta& x, int64_t k, const Meta* computed) {
+    if (computed == nullptr) return results(x, k);
+    require(compatible(computed->count(), 1), "K must be one number");
+    const Meta out = x.with_shape(with_size(x.shape, -1, kUnknown));
+    return {out, out.with_dtype(DType::kInt64)};
+  }
+  static std::array<Meta, 2> results(const Meta& x, int64_t k) {
+    require(k >= 1 && (x.dim(-1) == kUnknown || k <= x.dim(-1)), "k must be from 1 to {}, but is {}", x.dim(-1), k);
+    const Meta out = x.with_shape(with_size(x.shape, -1, k));
+    return {out, out.with_dtype(DType::kInt64)};
+  }
+  static void grad(Gradient& g) { g.set("X", g.op("top_k_backward", {g.of("Out"), g.value("X"), g.value("Indices")})); }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, int64_t given, In<int32_t> computed, Variable& largest, Variable& where) {
+    const int64_t k = computed ? to_host(device, computed.data()) : given;
+    if (computed) {
+      const std::array<Meta, 2> sized = results(x.meta(), k);
+      largest.dense().reset(sized[0]);
+      where.dense().reset(sized[1]);
+    }
+    const Out<T> out(largest.tensor());
+    const Out<int64_t> indices(where.tensor());
+    const int64_t n = x.dim(-1);
+    device.map(
+        out.size() / k,
+        [=] HOST_DEVICE(int64_t i) {
+          T* best = out.data() + i * k;
+          int64_t* places = indices.data() + i * k;
+          for (int64_t j = 0; j < n; ++j) {
+            const T value = x[i * n + j];
+            if (j >= k && !precedes(value, best[k - 1], true)) continue;
+            int64_t at = std::min(j, k - 1);
+            for (; at > 0 && precedes(value, best[at - 1], true); --at) {
+              best[at] = best[at - 1];
+              places[at] = places[at - 1];
+            }
+            best[at] = value;
+            places[at] = j;
+          }
+        },
+        n);
+  }
+};
+OARLOCK_REGISTER_OP(TopK, float, double, int32_t, int64_t);
+
+struct TopKBackward {
+  static constexpr auto schema = "top_k_backward(Grad: T, X: T, Indices: int64) -> Out";
+  static Meta infer(const Meta& grad, const Meta& x, const Meta& indices) {
+    require_gradient(grad, with_size(x.shape, -1, indices.dim(-1)));
+    require_gradient(grad, indices.shape);
+    return x;
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> grad, In<T> /*x*/, In<int64_t> indices, Out<T> out) {
+    const int64_t n = out.dim(-1);
+    const int64_t k = indices.dim(-1);
+    require_indices(device, indices.span(), n, "index");
+    device.fill(out.data(), out.size(), T{0});
+    device.map(grad.size(), [=] HOST_DEVICE(int64_t at) { out[at / k * n + indices[at]] = grad[at]; });
+  }
+};
+OARLOCK_REGISTER_OP(TopKBackward, float, double);
+
 template <bool kLargest>
 struct PlaceOfExtreme {
   static Meta infer(const Meta& x, int64_t axis, bool keep, int64_t dtype) {

@@ -1,6 +1,5 @@
 // The sums behind an average of a parameter over its last steps.
-#include "framework/op.h"
-#include "operators/shape_rules.h"
+#include "operators/update.h"
 
 namespace oarlock {
 namespace {
@@ -10,14 +9,12 @@ namespace {
 struct AverageAccumulates {
   static constexpr auto schema =
       "average_accumulates(param: T, in_sum_1: T, in_sum_2: T, in_sum_3: T, in_num_accumulates: int64, "
-      "in_old_num_accumulates: int64, in_num_updates: int64, average_window: float = 0, min_average_window: long = "
-      "10000, "
-      "max_average_window: long) -> out_sum_1=in_sum_1, out_sum_2=in_sum_2, out_sum_3=in_sum_3, "
-      "out_num_accumulates=in_num_accumulates, out_old_num_accumulates=in_old_num_accumulates, "
+      "in_old_num_accumulates: int64, in_num_updates: int64, average_window: float = 0, "
+      "min_average_window: long = 10000, max_average_window: long) -> out_sum_1=in_sum_1, out_sum_2=in_sum_2, "
+      "out_sum_3=in_sum_3, out_num_accumulates=in_num_accumulates, out_old_num_accumulates=in_old_num_accumulates, "
       "out_num_updates=in_num_updates";
   static constexpr OpTraits traits{.exclusive = true, .rowwise = true};
   static constexpr uint64_t kMostTerms = 16384;
-  using Updated = const Variable&;
 
   static void infer(const Meta& parameter, const Meta& recent, const Meta& earlier, const Meta& old, const Meta& count,
                     const Meta& old_count, const Meta& steps, float /*share*/, int64_t least, int64_t most) {

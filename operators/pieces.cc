@@ -1,17 +1,11 @@
 // Joining tensors, and cutting pieces out of them.
+#include "operators/gradient_rules.h"
 #include "operators/integers.h"
 #include "operators/layout.h"
 #include "operators/shape_rules.h"
 
 namespace oarlock {
 namespace {
-
-template <class Device, class T>
-[[gnu::noinline]] void copy_block(Device& device, T* out, int64_t out_stride, const T* in, int64_t in_stride,
-                                  int64_t rows, int64_t columns) {
-  device.map_2d(rows, columns,
-                [=] HOST_DEVICE(int64_t i, int64_t j) { out[i * out_stride + j] = in[i * in_stride + j]; });
-}
 
 // The pieces lie side by side in each of the whole's `rows` rows.
 template <class Device, class T>
@@ -90,7 +84,10 @@ struct ConcatBackward {
   static constexpr auto schema = "concat_backward(Grad: T, X: T[], axis: int) -> Out[]";
   static void infer(Results& outs, const Meta& grad, MetaList pieces, int64_t axis) {
     require_gradient(grad, Concat::infer(pieces, axis).shape);
-    for (const Meta* piece : pieces) outs.push_back(*piece);
+    for (const Meta* piece : pieces) {
+      require_dense(*piece, "each X");
+      outs.push_back(*piece);
+    }
   }
   template <class Device, class T>
   static void run(Device& device, In<T> grad, VariableList /*pieces*/, int64_t axis, OutList<T> outs) {
@@ -138,8 +135,7 @@ struct Stack {
     for (const Meta* piece : pieces) {
       require(compatible(piece->shape, shape), "the pieces {} and {} differ in shape", shape, piece->shape);
     }
-    const int at = joined(shape, {1}).axis(axis);
-    return {pieces[0]->dtype, joined(joined(shape.slice(0, at), {std::ssize(pieces)}), shape.slice(at, shape.rank()))};
+    return {pieces[0]->dtype, with_axis(shape, axis, std::ssize(pieces))};
   }
   static void grad(Gradient& g) {
     const size_t count = g.values("X").size();
@@ -181,7 +177,7 @@ struct UnstackBackward {
     return x != nullptr && compatible(x->count(), stacked.count()) && x->rank() == 1 ? *x : stacked;
   }
   template <class Device, class T>
-  static void run(Device& device, InList<T> grads, const Variable* /*x*/, int64_t axis, Out<T> out) {
+  static void run(Device& device, InList<T> grads, In<T> /*x*/, int64_t axis, Out<T> out) {
     join(device, grads, Lines::along(out.shape(), axis).outer, out);
   }
 };

@@ -1,4 +1,5 @@
 // A ReLU whose slope below zero is learned: one for all elements, one for each channel, or one for each of a sample.
+#include "operators/gradient_rules.h"
 #include "operators/layout.h"
 #include "operators/shape_rules.h"
 
@@ -21,9 +22,9 @@ struct Prelu {
     return x;
   }
   static void grad(Gradient& g) {
-    const Names both = g.op_outputs("prelu_backward", {g.value("X"), g.value("Alpha"), g.of("Out")}, g.attributes());
-    g.set("X", both[0]);
-    g.set("Alpha", both[1]);
+    const Names gradients =
+        g.op_outputs("prelu_backward", {g.value("X"), g.value("Alpha"), g.of("Out")}, g.attributes());
+    set_each(g, {"X", "Alpha"}, gradients);
   }
   template <class Device, class T>
   static void run(Device& device, In<T> x, In<T> alpha, const std::string& mode, Out<T> out) {

@@ -4,6 +4,7 @@
 #include "framework/op.h"
 #include "operators/host_access.h"
 #include "operators/scalar_math.h"
+#include "operators/sequences.h"
 
 namespace oarlock {
 namespace {
@@ -126,6 +127,7 @@ struct AddPositionEncoding {
   static constexpr auto layer = "(input, ..., name)";
   static Meta infer(const Meta& x) {
     require(x.rank() == (x.lod_level > 0 ? 2 : 3), "X must be [batch, steps, width], or sequences of rows");
+    if (x.lod) require_sequences(x, "X");
     require(x.dim(-1) == kUnknown || x.dim(-1) % 2 == 0, "the width must be even");
     return x;
   }

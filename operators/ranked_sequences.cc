@@ -165,7 +165,7 @@ struct ShrinkBackward {
     return x;
   }
   template <class Device, class T>
-  static void run(Device& device, In<T> grad, const Variable& /*x*/, Out<T> out) {
+  static void run(Device& device, In<T> grad, In<T> /*x*/, Out<T> out) {
     require(grad.size() <= out.size(), "the gradient has more rows than X");
     device.copy(out.data(), grad.data(), grad.size());
     device.fill(out.data() + grad.size(), out.size() - grad.size(), T{0});

@@ -37,9 +37,4 @@ Steps::Steps(const Spans& spans, bool reversed) : sequences_(spans.count()), sta
   }
 }
 
-void require_matrix(const Meta* value, int64_t rows, int64_t columns, std::string_view slot) {
-  const Shape shape{rows, columns};
-  require(value == nullptr || compatible(value->shape, shape), "{} must have the shape {}", slot, shape);
-}
-
 }  // namespace oarlock

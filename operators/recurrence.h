@@ -102,7 +102,4 @@ class Steps {
   const int64_t* on_device_ = nullptr;
 };
 
-// Throws unless the value is absent, or a matrix of this size.
-void require_matrix(const Meta* value, int64_t rows, int64_t columns, std::string_view slot);
-
 }  // namespace oarlock

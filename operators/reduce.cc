@@ -230,8 +230,7 @@ struct ReduceBackward {
     return x;
   }
   template <class Device, class T>
-  static void run(Device& device, In<T> grad, const Variable& /*x*/, const Ints& dims, bool all, bool divide,
-                  Out<T> out) {
+  static void run(Device& device, In<T> grad, In<T> /*x*/, const Ints& dims, bool all, bool divide, Out<T> out) {
     const Shape kept = folded_shape(out.shape(), folded_axes(out.shape(), dims, all), true);
     copy_strided(device, out.data(), grad.data(), broadcast_view(kept, out.shape()));
     if (divide && out.size() > 0) divide_all(device, out.data(), out.size(), out.size() / grad.size());

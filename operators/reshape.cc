@@ -75,10 +75,7 @@ struct Unsqueeze : Reshaping<const Ints&> {
   static constexpr auto schema = "unsqueeze2(X: T, axes: ints) -> Out, XShape";
   static WithCarrier infer(const Meta& x, const Ints& axes) {
     Shape shape = x.shape;
-    for (const int64_t axis : axes) {
-      const int at = joined(shape, {1}).axis(axis);
-      shape = joined(joined(shape.slice(0, at), {1}), shape.slice(at, shape.rank()));
-    }
+    for (const int64_t axis : axes) shape = with_axis(shape, axis, 1);
     return {(shape.rank() > 0 && shape[0] == 1 ? x.without_lod() : x).with_shape(shape), shape_carrier(x)};
   }
 };

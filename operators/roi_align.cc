@@ -3,6 +3,7 @@
 
 #include "framework/op.h"
 #include "operators/host_access.h"
+#include "operators/sequences.h"
 #include "operators/shape_rules.h"
 #include "operators/windows.h"
 
@@ -73,7 +74,7 @@ struct Layout {
 Meta aligned(const Meta& x, const Meta& regions, int64_t height, int64_t width, int64_t samples) {
   require_images(x);
   require(compatible(regions.shape, Shape{kUnknown, 4}), "ROIs is {}, but must be [M, 4]", regions);
-  require(regions.lod_level > 0 || regions.dim(0) == kUnknown, "ROIs needs a sequence of boxes for each image");
+  require_sequences(regions, "ROIs");
   require(compatible(regions.sequences(), x.dim(0)), "ROIs has {} sequences for {} images", regions.sequences(),
           x.dim(0));
   require(height > 0 && width > 0 && height <= kMostBins && width <= kMostBins,

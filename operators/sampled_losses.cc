@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "operators/gradient_rules.h"
 #include "operators/scalar_math.h"
 #include "operators/sequences.h"
 
@@ -180,9 +181,8 @@ OARLOCK_REGISTER_OP(Nce, float, double);
 // Gives the gradient of the logits.
 struct NceBackward {
   static constexpr auto schema =
-      "nce_backward(Scores: T, Ids: int64, Grad: T, SampleWeight: T?, CustomDistProbs: float32?, num_total_classes: "
-      "int, "
-      "num_neg_samples: int, sampler: int) -> Out";
+      "nce_backward(Scores: T, Ids: int64, Grad: T, SampleWeight: T?, CustomDistProbs: float32?, "
+      "num_total_classes: int, num_neg_samples: int, sampler: int) -> Out";
   static Meta infer(const Meta& scores, const Meta& ids, const Meta& grad, const Meta* weights, const Meta* chances,
                     int64_t classes, int64_t negatives, int64_t sampler) {
     check_noise(sampler, classes, chances);
@@ -257,9 +257,8 @@ void list_nodes(Device& device, const Paths& paths, int64_t height, int64_t rows
 // PreOut holds the logits. Paddle's programs name W as W_Out too, which then is a copy. Otherwise it is empty.
 struct HierarchicalSigmoid {
   static constexpr auto schema =
-      "hierarchical_sigmoid(X: T, W: T, Label: int64, PathTable: int64?, PathCode: int64?, Bias: T?, num_classes: int "
-      "= 2, "
-      "is_sparse: bool = false) -> Out, PreOut, W_Out";
+      "hierarchical_sigmoid(X: T, W: T, Label: int64, PathTable: int64?, PathCode: int64?, Bias: T?, "
+      "num_classes: int = 2, is_sparse: bool = false) -> Out, PreOut, W_Out";
   static std::array<Meta, 3> infer(const Meta& x, const Meta& weight, const Meta& labels, const Meta* nodes,
                                    const Meta* turns, const Meta* bias, int64_t classes) {
     check_classifier(x, weight, bias);
@@ -331,11 +330,9 @@ int64_t draw_distinct(const LogUniform& zipf, Random random, int64_t count, Ints
 // logarithms of their chances to be drawn.
 struct SampleLogits {
   static constexpr auto schema =
-      "sample_logits(Logits: T, Labels: int64, CustomizedSamples: int64?, CustomizedProbabilities: T?, num_samples: "
-      "int, "
-      "use_customized_samples: bool = false, remove_accidental_hits: bool = true, seed: int = 0) -> Samples, "
-      "Probabilities, "
-      "SampledLogits, SampledLabels, LogitsDim, LabelsDim";
+      "sample_logits(Logits: T, Labels: int64, CustomizedSamples: int64?, CustomizedProbabilities: T?, "
+      "num_samples: int, use_customized_samples: bool = false, remove_accidental_hits: bool = true, seed: int = 0) -> "
+      "Samples, Probabilities, SampledLogits, SampledLabels, LogitsDim, LabelsDim";
   static constexpr OpTraits traits{.random = true};
   static std::array<Meta, 6> infer(const Meta& logits, const Meta& labels, const Meta* given, const Meta* given_chances,
                                    int64_t count, bool custom) {

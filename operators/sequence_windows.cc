@@ -1,6 +1,7 @@
 // Ops that slide a window along each sequence, or over an image to make one.
 #include <algorithm>
 
+#include "operators/gradient_rules.h"
 #include "operators/sequences.h"
 
 namespace oarlock {
@@ -35,10 +36,9 @@ struct SequenceConv {
     return x.with_shape({x.dim(0), filter.dim(1)});
   }
   static void grad(Gradient& g) {
-    const Names both =
+    const Names gradients =
         g.op_outputs("sequence_conv_backward", {g.value("X"), g.value("Filter"), g.of("Out")}, g.attributes());
-    g.set("X", both[0]);
-    g.set("Filter", both[1]);
+    set_each(g, {"X", "Filter"}, gradients);
   }
   template <class Device, class T>
   static void run(Device& device, Context& context, In<T> x, In<T> filter, int64_t size, int64_t start,
@@ -92,9 +92,7 @@ struct RowConv {
     return x;
   }
   static void grad(Gradient& g) {
-    const Names both = g.op_outputs("row_conv_backward", {g.value("X"), g.value("Filter"), g.of("Out")});
-    g.set("X", both[0]);
-    g.set("Filter", both[1]);
+    set_each(g, {"X", "Filter"}, g.op_outputs("row_conv_backward", {g.value("X"), g.value("Filter"), g.of("Out")}));
   }
   static Spans spans(const Meta& x) {
     return x.rank() == 2 ? Spans::of(x) : Spans::padded(Ints(x.dim(0), x.dim(1)), x.dim(1));

@@ -6,7 +6,7 @@
 namespace oarlock {
 
 void require_sequences(const Meta& x, std::string_view slot) {
-  require(x.kind == VarKind::kTensor, "{} must be a tensor, but is {}", slot, x);
+  require_dense(x, slot);
   require(x.lod_level > 0 || x.dim(0) == kUnknown,
           "{} must hold sequences: declare it with lod_level=1 and feed it a LoDTensor", slot);
   if (x.lod) check_lod(*x.lod, x.dim(0));
@@ -74,16 +74,6 @@ Ints Spans::rows() const {
   auto next = rows.begin();
   for (int64_t i = 0; i < count(); next += lengths[i++]) std::iota(next, next + lengths[i], firsts[i]);
   return rows;
-}
-
-void refuse_gradients(const Gradient& g, std::initializer_list<std::string_view> outputs) {
-  for (const std::string_view slot : outputs) {
-    require(!g.reaches(slot), "the loss depends on '{}', which is working memory and has no gradient", slot);
-  }
-}
-
-Gradient::Operand if_reached(Gradient& g, std::string_view slot) {
-  return g.reaches(slot) ? Gradient::Operand(g.of(slot)) : Gradient::Operand();
 }
 
 }  // namespace oarlock

@@ -88,19 +88,13 @@ void take_rows(Device& device, Variable& spare, T* out, const T* x, int64_t heig
   device.gather_rows(out, width, x, height, width, {to_device(device, spare, sources), sources.size()}, &padding);
 }
 
-// Cuts one spare variable into arrays of these sizes.
-template <class T, size_t kCount>
-std::array<T*, kCount> workspaces(Variable& spare, const int64_t (&sizes)[kCount]) {
-  int64_t total = 0;
-  for (const int64_t size : sizes) total += size;
-  std::array<T*, kCount> arrays{workspace<T>(spare, total)};
-  for (size_t i = 1; i < kCount; ++i) arrays[i] = arrays[i - 1] + sizes[i - 1];
-  return arrays;
+// The gradient of take_rows, without kNoRow.
+template <class Device, class T>
+void return_rows(Device& device, Variable& spare, Out<T> out, int64_t height, int64_t width, In<T> grad,
+                 const Ints& sources) {
+  require(grad.size() == std::ssize(sources) * width, "{} is not the gradient of {} rows", grad.meta(), sources.size());
+  device.fill(out.data(), out.size(), T{0});
+  device.scatter_add_rows(out.data(), height, width, {to_device(device, spare, sources), sources.size()}, grad.data());
 }
-
-// An output that is kept for the op's own gradient passes none back. That must not go unnoticed.
-void refuse_gradients(const Gradient& g, std::initializer_list<std::string_view> outputs);
-// The gradient of an output, if one arrives.
-Gradient::Operand if_reached(Gradient& g, std::string_view slot);
 
 }  // namespace oarlock

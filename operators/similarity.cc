@@ -1,6 +1,7 @@
 // Lengths of vectors, and how alike two of them are.
 #include <cmath>
 
+#include "operators/gradient_rules.h"
 #include "operators/layout.h"
 #include "operators/shape_rules.h"
 #include "operators/term.h"
@@ -102,11 +103,9 @@ struct Bilinear {
     return x.with_shape({x.dim(0), weight.dim(0)});
   }
   static void grad(Gradient& g) {
-    const Names all =
+    const Names gradients =
         g.op_outputs("bilinear_tensor_product_backward", {g.value("X"), g.value("Y"), g.value("Weight"), g.of("Out")});
-    g.set("X", all[0]);
-    g.set("Y", all[1]);
-    g.set("Weight", all[2]);
+    set_each(g, {"X", "Y", "Weight"}, gradients);
     g.set("Bias", gradient_at(g, "Out").through("reduce_sum", {{"keep_dim", true}}));
   }
   template <class Device, class T>

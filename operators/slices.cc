@@ -1,4 +1,5 @@
 // Boxes inside an array: slicing, cropping, padding and mirroring.
+#include "operators/gradient_rules.h"
 #include "operators/integers.h"
 #include "operators/layout.h"
 #include "operators/shape_rules.h"
@@ -143,10 +144,10 @@ struct SliceBackward {
                     MetaList each_end) {
     expected_ints(starts, all_starts, each_start);
     expected_ints(ends, all_ends, each_end);
-    return x.with_kind(VarKind::kTensor);
+    return x;
   }
   template <class Device, class T>
-  static void run(Device& device, In<T> grad, const Variable& /*x*/, const Ints& axes, const Ints& starts,
+  static void run(Device& device, In<T> grad, In<T> /*x*/, const Ints& axes, const Ints& starts,
                   const Variable* all_starts, VariableList each_start, const Ints& ends, const Variable* all_ends,
                   VariableList each_end, const Ints& strides, Out<T> out) {
     const Box box(out.shape(), axes, actual_ints(device, starts, all_starts, each_start),
@@ -199,9 +200,9 @@ OARLOCK_REGISTER_OP(CropTensor, float, double, int32_t, int64_t);
 
 struct CropBackward {
   static constexpr auto schema = "crop_backward(Grad: T, X: T, offsets: ints) -> Out";
-  static Meta infer(const Meta& /*grad*/, const Meta& x) { return x.with_kind(VarKind::kTensor); }
+  static Meta infer(const Meta& /*grad*/, const Meta& x) { return x; }
   template <class Device, class T>
-  static void run(Device& device, In<T> grad, const Variable& /*x*/, const Ints& offsets, Out<T> out) {
+  static void run(Device& device, In<T> grad, In<T> /*x*/, const Ints& offsets, Out<T> out) {
     write_box(device, grad.data(), placed(out.shape(), grad.shape(), offsets), T{0}, out);
   }
 };
@@ -247,6 +248,7 @@ struct PadLike {
   static constexpr auto schema = "pad_constant_like(X: any, Y: T, pad_value: float = 0) -> Out";
   static constexpr auto layer = "(x, y, ..., name)";
   static Meta infer(const Meta& x, const Meta& y) {
+    require_dense(x, "X");
     placed(x.shape, y.shape, {});
     return x.with_dtype(y.dtype);
   }

@@ -5,9 +5,14 @@
 
 namespace oarlock {
 
+inline void require_elements(const Meta& x) {
+  require(x.kind != VarKind::kResource, "{} stands where a tensor or sparse rows are needed", x);
+}
+
 // Gives `out` the ids of `x`, if that is sparse, and returns the values to be filled.
 template <class T, class Device>
 Out<T> values_like(Device& device, const Variable& x, Variable& out) {
+  require_elements(x.meta());
   if (x.kind() == VarKind::kRows) {
     const auto count = static_cast<int64_t>(x.ids().size());
     out.reset_rows(x.meta(), count);
@@ -20,7 +25,7 @@ Out<T> values_like(Device& device, const Variable& x, Variable& out) {
 // `x` with each id once: itself if it is dense or has no repeats, and otherwise held in `spare`.
 template <class T, class Device>
 const Variable& merged(Device& device, Variable& spare, const Variable& x) {
-  require(x.kind() != VarKind::kResource, "{} stands where a tensor or sparse rows are needed", x.meta());
+  require_elements(x.meta());
   if (x.kind() != VarKind::kRows || x.is_distinct()) return x;
   device.template merge_rows<T>(spare, x);
   return spare;

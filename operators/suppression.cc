@@ -4,6 +4,7 @@
 
 #include "framework/op.h"
 #include "operators/boxes.h"
+#include "operators/sequences.h"
 #include "operators/windows.h"
 
 namespace oarlock {
@@ -63,8 +64,7 @@ void suppress(Candidates<T>& candidates, T threshold, T decay, T edge, int64_t m
 
 template <class T>
 T* reset_sequences(Variable& out, int64_t width, std::vector<int64_t> offsets) {
-  const Shape shape{offsets.back(), width};
-  out.dense().reset({dtype_of<T>(), shape, 1, std::make_shared<const LodLevels>(LodLevels{std::move(offsets)})});
+  out.dense().reset(with_sequences({dtype_of<T>(), {0, width}}, std::move(offsets)));
   return out.tensor().mutable_data<T>();
 }
 
@@ -82,8 +82,7 @@ struct MulticlassNms {
     const Shape wanted =
         scores.rank() == 2 ? Shape{boxes.dim(0), boxes.dim(1)} : Shape{boxes.dim(0), kUnknown, boxes.dim(1)};
     require(compatible(scores.shape, wanted), "Scores is {}, but must be {} for the boxes {}", scores, wanted, boxes);
-    require(scores.rank() == 3 || boxes.lod_level > 0 || boxes.dim(0) == kUnknown,
-            "with scores [M, C], BBoxes needs a sequence for each image");
+    if (scores.rank() == 2) require_sequences(boxes, "with scores [M, C], BBoxes");
     return {boxes.dtype, {kUnknown, 6}, 1};
   }
 

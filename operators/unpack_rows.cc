@@ -1,6 +1,7 @@
 // The values of rows that were looked up in a float16 or int8 table.
 #include "framework/op.h"
 #include "framework/row_packing.h"
+#include "operators/shape_rules.h"
 
 namespace oarlock {
 namespace {
@@ -8,11 +9,9 @@ namespace {
 struct UnpackRows {
   static constexpr auto schema = "unpack_rows(X: T, packing: string, width: long) -> Out";
   static Meta infer(const Meta& x, const std::string& packing, int64_t width) {
-    require(width > 0 && x.rank() > 0 && x.dim(-1) == packed_width(row_packing(packing), width),
+    require(width > 0 && width <= INT32_MAX && x.rank() > 0 && x.dim(-1) == packed_width(row_packing(packing), width),
             "X does not hold {} rows of width {}", packing, width);
-    Shape shape = x.shape;
-    shape[x.rank() - 1] = width;
-    return x.with_shape(shape);
+    return x.with_shape(with_size(x.shape, -1, width));
   }
   template <class Device, class T>
   static void run(Device& device, In<T> x, const std::string& name, int64_t width, Out<T> out) {

@@ -10,6 +10,9 @@
 
 namespace oarlock {
 
+// An input that the kernel reaches through its in-place output.
+using Updated = const Variable&;
+
 // What a sparse gradient does to the rows that it does not name.
 enum class OtherRows {
   kRest,

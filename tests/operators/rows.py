@@ -62,7 +62,6 @@ class Op:
     rejects: dict = field(default_factory=dict)  # A pattern of the message -> a case.
     outputs: tuple = ("Out",)  # An input's name stands for its update in place; `Out*3` for a list of three.
     gradients: tuple | None = None  # The inputs that get one. By default, all of floating point.
-    constant_outputs: tuple = ()  # Of floating point, but no gradient flows back from them.
-    working_outputs: tuple = ()  # Only the op's own gradient reads them, so the reference leaves them out.
+    working_outputs: tuple = ()  # Of floating point, but kept for the op's own gradient. A loss on one is refused.
     dtypes: tuple = ("float32", "float64")  # That its floating-point inputs may have.
     counts: dict = field(default_factory=dict)  # An input -> the part whose "gradient" is counts, not a derivative.

@@ -1,8 +1,11 @@
 """Values, inferred shapes, gradients and errors of every registered op, from the tables in tables/."""
 
+import math
+
 import numpy as np
 import pytest
 
+from control_flow import test_gradients as blocks
 from oarlock import _core, fluid
 from oarlock.errors import Error
 from operators.rows import Sequences, Sparse
@@ -18,7 +21,7 @@ ELSEWHERE = {
         + ["array_to_lod_tensor", "reorder_lod_tensor_by_rank"],
         "control_flow/test_gradients.py",
     ),
-    **dict.fromkeys(["lod_array_length", "print"], "control_flow/test_running.py"),
+    "lod_array_length": "control_flow/test_running.py",
     **dict.fromkeys(["beam_search", "beam_search_decode"], "control_flow/test_decoding.py"),
     "pull": "distributed/test_training.py",
     "push": "distributed/test_training.py",
@@ -72,41 +75,65 @@ def test_shapes_with_an_unknown_batch(op, case):
         assert all(size in (real, -1) for size, real in zip(variable.shape, expected.shape, strict=True))
 
 
-def differentiable(op, case):
-    values = [
-        each for given in split_case(op, case)[0].values() for each in (given if isinstance(given, list) else [given])
-    ]
-    arrays = [each.values if isinstance(each, Sequences) else each for each in values]
-    is_float = [not isinstance(each, np.ndarray) or each.dtype.kind == "f" for each in arrays]
-    return op.gradients != () and any(is_float) and not any(isinstance(each, Sparse) for each in values)
+def inputs_of(op, case):
+    listed = [given if isinstance(given, list) else [given] for given in split_case(op, case)[0].values()]
+    return [each.values if isinstance(each, Sequences) else each for values in listed for each in values]
 
 
-def test_every_gradient_rule_is_checked():
-    checked = {op.type for op in OPS if any(differentiable(op, case) for case in op.cases)} | set(ELSEWHERE)
-    assert {name for name in _core.op_types() if _core.op_has_gradient(name)} - checked == set()
+def float_sizes(op, case):
+    """Of the inputs that may get a gradient."""
+    inputs = inputs_of(op, case)
+    if op.gradients == () or any(isinstance(each, Sparse) for each in inputs):
+        return []
+    floats = [each for each in inputs if not isinstance(each, np.ndarray) or each.dtype.kind == "f"]
+    return [math.prod(getattr(each, "shape", each)) for each in floats]
 
 
-@pytest.mark.parametrize(("op", "case"), [each for each in CASES if differentiable(*each.values)])
+def ops_differentiated_in_blocks():
+    for build in blocks.MODELS:
+        with fluid.program_guard(program := fluid.Program(), fluid.Program()):
+            x, n = fluid.data("x", [blocks.ROWS, blocks.WIDTH], "float64"), fluid.data("n", [1], "int64")
+            x.stop_gradient = False
+            fluid.backward.append_backward(fluid.layers.reduce_sum(build(x, n)))
+        types = {op.type for block in program.blocks for op in block.ops}
+        yield from (name.removesuffix("_grad") for name in types if name.endswith("_grad"))
+
+
+def test_every_gradient_rule_meets_finite_differences():
+    checked = {op.type for op in OPS for case in op.cases if min(float_sizes(op, case), default=0) > 0}
+    checked |= set(ops_differentiated_in_blocks())
+    # A hash table holds float32 alone. Its tests compare its training with that of a dense table.
+    assert {name for name in _core.op_types() if _core.op_has_gradient(name)} - checked == {"lookup_hash_table"}
+
+
+@pytest.mark.parametrize(("op", "case"), [each for each in CASES if float_sizes(*each.values)])
 def test_gradients(op, case):
-    """Through each output alone, since a rule may take another path when no gradient reaches the others."""
-    trial = Trial(op, case, "float64")
-    places = [
-        place
-        for place, ((slot, _), expected) in enumerate(zip(trial.results, expected_of(op, trial)))
-        if expected.dtype.kind == "f" and slot not in op.constant_outputs
-    ]
-    for through in [places] + [[place] for place in places if len(places) > 1]:
+    """Through all outputs, and through each alone, since a rule may take another path if no gradient reaches the rest.
+
+    Only state that the op updates in place is left out.
+    """
+    trial = Trial(op, case, "float64", every_output=True)
+    values = trial.run([variable for _, variable in trial.results])
+    slots = {i: slot for i, (slot, _) in enumerate(trial.results) if values[i].dtype.kind == "f" and slot not in case}
+    flowing = [place for place, slot in slots.items() if slot not in op.working_outputs]
+    # Some outputs never have elements. In an empty batch none has, but the gradients must still have their shapes.
+    flowing = [place for place in flowing if values[place].size] or flowing[:1]
+
+    def check(places):
         with fluid.program_guard(fluid.Program(), fluid.Program()):
-            check_gradients(op, Trial(op, case, "float64"), through, whole=through == places)
+            shapes = {place: values[place].shape for place in places}
+            check_gradients(op, Trial(op, case, "float64", every_output=True), shapes, whole=places == flowing)
+
+    for places in [flowing] + [[place] for place in flowing if len(flowing) > 1]:
+        check(places)
+    for place in (place for place, slot in slots.items() if slot in op.working_outputs):
+        with pytest.raises(Error, match=f"the loss depends on '{slots[place]}'"):
+            check([place])
 
 
-def check_gradients(op, trial, through, whole):
-    terms = []
-    for place, expected in enumerate(expected_of(op, trial)):
-        if place in through:
-            weights, _ = trial.declare("", expected.shape)
-            terms.append(fluid.layers.reduce_sum(fluid.layers.elementwise_mul(trial.results[place][1], weights)))
-    loss = fluid.layers.sums(terms)
+def check_gradients(op, trial, shapes, whole):
+    weighted = [(trial.results[place][1], trial.declare("", shape)[0]) for place, shape in shapes.items()]
+    loss = fluid.layers.sums([fluid.layers.reduce_sum(fluid.layers.elementwise_mul(*pair)) for pair in weighted])
     floats = [name for name, slot in trial.slots.items() if slot and trial.feed[name].dtype.kind == "f"]
     sources = [name for name in floats if op.gradients is None or trial.slots[name] in op.gradients]
     pairs = fluid.backward.append_backward(loss, floats)

@@ -16,6 +16,10 @@ OPS = [
 ]
 
 
+def schema_of(op_type, role):
+    return {entry["name"]: entry for entry in _core.op_schema(op_type) if entry["role"] == role}
+
+
 def split_case(op, case):
     """A case's inputs and its attributes."""
     roles = {entry["name"]: entry["role"] for entry in _core.op_schema(op.type) if entry["role"] != "output"}
@@ -26,9 +30,12 @@ def split_case(op, case):
 
 
 class Trial:
-    """One case as a program: `feed` holds its inputs, `given` what the reference sees, and `results` its outputs."""
+    """One case as a program: `feed` holds its inputs, `given` what the reference sees, and `results` its outputs.
 
-    def __init__(self, op, case, dtype, open_batch=False):
+    With `every_output`, those that the row leaves out follow those that it lists.
+    """
+
+    def __init__(self, op, case, dtype, open_batch=False, every_output=False):
         self.random = np.random.default_rng(7)
         self.dtype, self.open_batch = dtype, open_batch
         self.block = fluid.default_main_program().global_block()
@@ -48,7 +55,10 @@ class Trial:
             if not updated:
                 outputs[slot] = [self.block.create_var() for _ in range(int(count or 1))]
             self.results += [(slot, variable) for variable in (inputs if updated else outputs)[slot]]
-        outputs.update({slot: self.block.create_var() for slot in op.working_outputs})
+        for slot, entry in schema_of(op.type, "output").items():
+            if every_output and slot not in outputs and not entry["updates"]:
+                outputs[slot] = [self.block.create_var()]
+                self.results.append((slot, *outputs[slot]))
         self.block.append_op(type=op.type, inputs=inputs, outputs=outputs, attrs=attrs)
 
     def declare(self, slot, spec):

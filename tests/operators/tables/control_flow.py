@@ -30,6 +30,7 @@ def gather_tree(Ids, Parents):
 PARENTS = np.random.default_rng(0).integers(0, 3, (4, 2, 3))
 
 OPS = [
+    Op("print", lambda In, **_: In, [case(In=(2, 3)), case(In=Sequences(ints([[1], [2]]), [2]))]),
     Op("rnn_memory_helper", lambda X: X, [case(X=(2, 3))]),
     Op(
         "split_lod_tensor",

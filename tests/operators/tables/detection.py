@@ -228,7 +228,7 @@ OPS = [
             )
         ],
         {
-            "a sequence of boxes for each image": case(Input=(5, 4), ImInfo=(1, 3)),
+            "Input must hold sequences": case(Input=(5, 4), ImInfo=(1, 3)),
             r"must be \[2, 3\]": case(Input=Sequences((5, 4), [2, 3]), ImInfo=(1, 3)),
         },
         outputs=("Output",),
@@ -254,7 +254,7 @@ OPS = [
             r"must be \[2, -1, 12\]": case(
                 BBoxes=(2, 12, 4), Scores=(2, 12, 3), score_threshold=0.0, nms_top_k=1, keep_top_k=1
             ),
-            "a sequence for each image": case(
+            "BBoxes must hold sequences": case(
                 BBoxes=(2, 3, 4), Scores=(2, 3), score_threshold=0.0, nms_top_k=1, keep_top_k=1
             ),
         },
@@ -285,7 +285,7 @@ OPS = [
         ],
         {
             "3 sequences for 2 images": case(X=(2, 2, 8, 9), ROIs=REGIONS),
-            "a sequence of boxes for each image": case(X=(2, 2, 8, 9), ROIs=(2, 4)),
+            "ROIs must hold sequences": case(X=(2, 2, 8, 9), ROIs=(2, 4)),
             "pooled_width must be from 1": case(X=(3, 2, 8, 9), ROIs=REGIONS, pooled_width=0),
             "sampling_ratio must be at most": case(X=(3, 2, 8, 9), ROIs=REGIONS, sampling_ratio=10**6),
         },

@@ -117,7 +117,6 @@ OPS = [
         ],
         {"one sequence of tags": case(Ins=(2, 2), Ins_tag=TAGS, Filter_tag=ints([1]), is_lod=False)},
         outputs=("Out", "LossWeight"),
-        working_outputs=("IndexMap",),
     ),
     Op(
         "tdm_child",

@@ -287,7 +287,7 @@ OPS = [
         },
         outputs=("Y", "Mean", "Variance", "SavedMean", "SavedVariance"),
         gradients=("X", "Scale", "Bias"),
-        constant_outputs=("Mean", "Variance", "SavedMean", "SavedVariance"),
+        working_outputs=("SavedMean", "SavedVariance", "ReserveSpace"),
     ),
     Op(
         "affine_channel",
@@ -325,7 +325,7 @@ OPS = [
         ],
         {"positive and odd": case(X=IMAGES, n=4)},
         outputs=("Out", "MidOut"),
-        constant_outputs=("MidOut",),
+        working_outputs=("MidOut",),
     ),
     Op("nearest_interp", resizing(nearest=True), RESIZINGS, RESIZING_ERRORS),
     Op("bilinear_interp", resizing(nearest=False), RESIZINGS, RESIZING_ERRORS),

@@ -27,6 +27,11 @@ def argsort(X, axis=-1, descending=False):
     return np.take_along_axis(X, places, axis), places
 
 
+def top_k(X, k=1, K=None):
+    places = np.argsort(np.where(np.isnan(X), -np.inf, -X), axis=-1, kind="stable")[..., : k if K is None else K.item()]
+    return np.take_along_axis(X, places, -1), places
+
+
 def place_of(function):
     return lambda X, axis, keepdims=False: np.atleast_1d(function(X, axis, keepdims=keepdims))
 
@@ -110,7 +115,6 @@ OPS = [
         lambda X, Seed: X if (X[:1] == X).all() else X * np.nan,
         [case(X=np.tile([0.5, 2.0], (5, 1)), Seed=ints([3]))],
         {"one number": case(X=(2, 2), Seed=ints([1, 2]))},
-        working_outputs=("ShuffleIdx", "SeedOut"),
     ),
     Op(
         "argsort",
@@ -124,6 +128,26 @@ OPS = [
         ],
         {"no axis 2": case(X=(2, 3), axis=2)},
         outputs=("Out", "Indices"),
+    ),
+    Op(
+        "top_k",
+        top_k,
+        [
+            case(X=(3, 9), k=1),
+            case(X=(2, 3, 9), k=4),
+            case(X=(2, 5), k=5),
+            case(X=(0, 5), k=2),
+            case(X=(2, 5), K=ints([3], "int32")),
+        ],
+        {"from 1 to 5": case(X=(2, 5), k=6)},
+        outputs=("Out", "Indices"),
+    ),
+    Op(
+        "top_k",
+        top_k,
+        [case(X=np.array([[1, np.nan, 3, 2], [4, 3, 2, np.nan]]), k=2)],
+        outputs=("Out", "Indices"),
+        gradients=(),
     ),
     Op("arg_max", place_of(np.argmax), EXTREMES, NO_EXTREME, gradients=()),
     Op("arg_min", place_of(np.argmin), EXTREMES, NO_EXTREME, gradients=()),

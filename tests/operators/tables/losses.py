@@ -1,6 +1,6 @@
 import numpy as np
 
-from operators.rows import Floats, Op, case, ints, positive
+from operators.rows import Floats, Op, Sparse, case, ints, positive
 
 LABELS = ints([[2], [0], [3]])
 
@@ -52,6 +52,7 @@ OPS = [
         {
             "label 3 at position 2 is outside": case(X=positive(3, 3), Label=LABELS),
             "labels must be int64": case(X=positive(3, 4), Label=(3, 1)),
+            "Label must be a dense tensor": case(X=positive(3, 4), Label=Sparse((3, 4), [1]), soft_label=True),
             "soft labels must be": case(X=positive(3, 4), Label=(3, 1), soft_label=True),
         },
         outputs=("Y",),
@@ -63,7 +64,7 @@ OPS = [
         [case(X=positive(3, 4), Label=LABELS, ignore_index=0)],
         {"is outside": case(X=positive(3, 3), Label=LABELS)},
         outputs=("Y", "MatchX", "XShape"),
-        constant_outputs=("MatchX", "XShape"),
+        working_outputs=("MatchX",),
     ),
     Op(
         "cross_entropy_grad2",
@@ -85,7 +86,10 @@ OPS = [
             case(Logits=(2, 3, 4), Label=positive(2, 3, 4), soft_label=True, axis=1),
             case(Logits=(0, 4), Label=LABELS[:0]),
         ],
-        {"label -1 at position 1": case(Logits=(3, 4), Label=LABELS - 1)},
+        {
+            "label -1 at position 1": case(Logits=(3, 4), Label=LABELS - 1),
+            "Label must be a dense tensor": case(Logits=(3, 4), Label=Sparse((3, 4), [1]), soft_label=True),
+        },
         outputs=("Softmax", "Loss"),
         gradients=("Logits",),
     ),

@@ -66,6 +66,5 @@ OPS = [
             "never fall": MAPS | case(topks=[3, 1], channel_num=2),
             "must be 1 channels": MAPS | case(topks=[1], channel_num=1),
         },
-        working_outputs=("pos",),
     ),
 ]

@@ -3,13 +3,8 @@ import numpy as np
 from operators.rows import Op, case, ints, positive
 
 
-def top_k(X, k=1, K=None):
-    places = np.argsort(-X, axis=-1, kind="stable")[..., : k if K is None else K.item()]
-    return np.take_along_axis(X, places, -1), places
-
-
 def accuracy(Out, Indices, Label):
-    correct = (Indices == Label).sum()
+    correct = (Indices == Label).any(1).sum()
     return [correct / max(len(Label), 1)], [correct], [len(Label)]
 
 
@@ -32,23 +27,10 @@ def counting(**changed):
 
 OPS = [
     Op(
-        "top_k",
-        top_k,
-        [
-            case(X=(3, 9), k=1),
-            case(X=(2, 3, 9), k=4),
-            case(X=(2, 5), k=5),
-            case(X=(0, 5), k=2),
-            case(X=(2, 5), K=ints([3], "int32")),
-        ],
-        {"from 1 to 5": case(X=(2, 5), k=6)},
-        outputs=("Out", "Indices"),
-    ),
-    Op(
         "accuracy",
         accuracy,
         [
-            case(Out=(3, 2), Indices=ints([[0, 1], [2, 1], [0, 2]]), Label=ints([[1], [0], [0]])),
+            case(Out=(3, 2), Indices=ints([[0, 1], [2, 1], [0, 0]]), Label=ints([[1], [0], [0]])),
             case(Out=(0, 1), Indices=ints([[0]])[:0], Label=ints([[0]])[:0]),
         ],
         {"one label for each row": case(Out=(2, 1), Indices=ints([[0], [1]]), Label=ints([[0]]))},

@@ -81,7 +81,6 @@ OPS = [
         ],
         {"for each column": case(X=(3, 5), **SUMMARIES), "do not fill": case(X=(3, 4), slot_dim=3, **SUMMARIES)},
         outputs=("Y", "Means", "Scales"),
-        constant_outputs=("Means", "Scales"),
         counts=dict.fromkeys(SUMMARIES, np.s_[:]),
     ),
     Op(

@@ -124,6 +124,5 @@ OPS = [
         {"must hold 2 rows": case(**CENTRES, cluster_num=2, need_update=True)},
         outputs=("SampleCenterDiff", "Loss", "Centers"),
         gradients=("X",),
-        constant_outputs=("Centers",),
     ),
 ]

@@ -96,6 +96,5 @@ OPS = [
         },
         outputs=("SampledLogits", "Samples", "SampledLabels"),
         gradients=("Logits",),
-        working_outputs=("LogitsDim",),
     ),
 ]

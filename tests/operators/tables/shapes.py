@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 
-from operators.rows import Op, case, ints
+from operators.rows import Op, Sparse, case, ints
 
-CARRIED = {"outputs": ("Out", "XShape"), "constant_outputs": ("XShape",)}
+CARRIED = ("Out", "XShape")
 
 
 def carrying(function):
@@ -78,28 +78,28 @@ OPS = [
             "one negative size": case(X=(2, 3), shape=[-1, -1]),
             "0 elements do not fit": case(X=(0, 3), shape=[0, -1]),
         },
-        **CARRIED,
+        outputs=CARRIED,
     ),
     Op(
         "squeeze2",
         carrying(lambda X, axes: np.atleast_1d(X.squeeze(tuple(axes) or None))),
         [case(X=(2, 1, 3, 1), axes=[]), case(X=(2, 1, 3, 1), axes=[-1]), case(X=(1,), axes=[0])],
         {"has size 3, not 1": case(X=(2, 3), axes=[1])},
-        **CARRIED,
+        outputs=CARRIED,
     ),
     Op(
         "unsqueeze2",
         carrying(unsqueeze),
         [case(X=(2, 3), axes=[0, -1]), case(X=(0, 3), axes=[1])],
         {"no axis 4": case(X=(2, 3), axes=[4]), "at most 9 axes": case(X=(2, 3), axes=[0] * 8)},
-        **CARRIED,
+        outputs=CARRIED,
     ),
     Op(
         "flatten2",
         carrying(lambda X, axis: X.reshape(math.prod(X.shape[:axis]), -1)),
         [case(X=(2, 3, 4), axis=axis) for axis in range(4)],
         {"from 0 to 2": case(X=(2, 3), axis=3)},
-        **CARRIED,
+        outputs=CARRIED,
     ),
     Op(
         "transpose2",
@@ -107,7 +107,7 @@ OPS = [
         [case(X=(2, 3, 4, 5), axis=order) for order in ([0, 1, 2, 3], [1, 2, 3, 0], [3, 0, 2, 1])]
         + [case(X=(0, 3), axis=[1, 0]), case(X=(1, 1), axis=[1, 0])],
         {"each axis once": case(X=(2, 3), axis=[1, 1])},
-        **CARRIED,
+        outputs=CARRIED,
     ),
     Op(
         "concat",
@@ -204,7 +204,7 @@ OPS = [
         "pad_constant_like",
         lambda X, Y, pad_value: np.pad(Y, [(0, a - b) for a, b in zip(X.shape, Y.shape)], constant_values=pad_value),
         [case(X=(4, 5), Y=(2, 3), pad_value=1.5)],
-        {"does not lie inside": case(X=(2, 3), Y=(2, 4))},
+        {"does not lie inside": case(X=(2, 3), Y=(2, 4)), "X must be a dense": case(X=Sparse((4, 5), [1]), Y=(2, 3))},
         gradients=("Y",),
     ),
     Op(
@@ -240,7 +240,10 @@ OPS = [
         "expand_as",
         lambda X, target_tensor: np.tile(X, np.floor_divide(target_tensor.shape, X.shape)),
         [case(X=(2, 1), target_tensor=(4, 3))],
-        {"cannot be repeated": case(X=(2,), target_tensor=(3,))},
+        {
+            "cannot be repeated": case(X=(2,), target_tensor=(3,)),
+            "must be a dense": case(X=(2, 1), target_tensor=Sparse((4, 3), [1])),
+        },
         gradients=("X",),
     ),
 ]

@@ -25,6 +25,7 @@ OPS = [
         ],
         {
             "does not hold int8 rows of width 7": case(X=BYTES, packing="int8", width=7),
+            "rows of width 9223372036854775807": case(X=BYTES, packing="int8", width=2**63 - 1),
             "not as 'int4'": case(X=BYTES, packing="int4", width=6),
         },
         gradients=(),

@@ -8,6 +8,7 @@
 #include "framework/allowance.h"
 #include "framework/backward.h"
 #include "framework/executor.h"
+#include "framework/hash_table.h"
 #include "framework/op_registry.h"
 #include "framework/shape_inference.h"
 
@@ -34,6 +35,11 @@ void fill_tensor(Tensor& tensor, const Json& value) {
 
 void fill_variable(Variable& variable, const Json& value) {
   const auto sizes = value["shape"].get<Ints>();
+  if (value.contains("table")) {
+    require(!sizes.empty() && sizes.back() > 0, "a table needs a width");
+    const TableSpec spec{.width = sizes.back()};
+    return variable.set_resource(std::make_shared<HashTable>(spec), spec.meta());
+  }
   Meta meta{dtype_from_name(value["dtype"].get<std::string>()), Shape(sizes)};
   if (value.contains("ids")) {
     meta.shape[0] = value["height"];

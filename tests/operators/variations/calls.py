@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from oarlock import _core
 from operators.rows import Floats, Ragged, Sequences, Sparse
-from operators.trial import split_case
+from operators.trial import schema_of, split_case
 
 
 @dataclass
@@ -16,13 +15,15 @@ class Value:
     lod: list = field(default_factory=list)  # The lengths on each level.
     sparse: tuple | None = None  # The ids of the array's rows, and the height of the whole.
     items: int | None = None  # It is an array of that many copies.
+    is_table: bool = False  # It is an empty hash table as wide as the array.
     spread: Floats | None = None  # What new elements are drawn from. Without it, they are copies of the old.
 
     def encode(self):
         array = self.array
         described = {"dtype": array.dtype.name, "shape": array.shape, "bytes": array.tobytes().hex(), "lod": self.lod}
         sparse = {"ids": self.sparse[0], "height": self.sparse[1]} if self.sparse else {}
-        return described | sparse | ({} if self.items is None else {"items": self.items})
+        items = {} if self.items is None else {"items": self.items}
+        return described | sparse | items | ({"table": True} if self.is_table else {})
 
     def reshape(self, shape, random):
         """Gives it other sizes. Whoever changes the number of rows must mend `lod` and `sparse`."""
@@ -60,10 +61,6 @@ def value_of(spec, random):
         return Value(spec.astype("float32") if spec.dtype.kind == "f" else spec.copy())
     spread = Floats(spec) if isinstance(spec, tuple) else spec
     return Value(random.uniform(spread.low, spread.high, spread.shape).astype("float32"), spread=spread)
-
-
-def schema_of(op_type, role):
-    return {entry["name"]: entry for entry in _core.op_schema(op_type) if entry["role"] == role}
 
 
 @dataclass
@@ -106,7 +103,12 @@ class Call:
     def __str__(self):
         def brief(value):
             shown = f"={value.array.ravel().tolist()}" if not value.spread and value.array.size <= 12 else ""
-            extras = {"lod": value.lod or None, "sparse": value.sparse, "items": value.items}
+            extras = {
+                "lod": value.lod or None,
+                "sparse": value.sparse,
+                "items": value.items,
+                "table": value.is_table or None,
+            }
             notes = "".join(f" {name} {extra}" for name, extra in extras.items() if extra is not None)
             return f"{value.array.dtype}{list(value.array.shape)}{shown}{notes}"
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from operators.rows import Floats
-from operators.variations.calls import Call, Value, schema_of
+from operators.trial import schema_of
+from operators.variations.calls import Call, Value
 
 INT32, INT64 = np.iinfo("int32"), np.iinfo("int64")
 DTYPES = ["float32", "float64", "int32", "int64", "bool", "uint8", "float16"]
@@ -163,7 +164,7 @@ def poison(call, random):
 
 
 def resequence(call, random):
-    """One input gets empty sequences, another number of them, another level, or none."""
+    """One input gets empty sequences, another number of them, another level, none, or more than its rows hold."""
     value = pick(random, [value for value in call.values if value.lod and random.random() < 0.8] or call.values)
     if value and value.array.ndim and not value.sparse:
         rows, count = len(value.array), len(value.lod[-1]) if value.lod else 2
@@ -173,6 +174,7 @@ def resequence(call, random):
                 [0] * (count - 1) + [rows],
                 [rows] + [0] * (count - 1),
                 cut(random, rows, count + 1),
+                cut(random, rows + 50, count),
                 cut(random, rows, max(count - 1, 0)),
             ],
         )
@@ -183,13 +185,17 @@ def retype(call, random):
     """One input, or all of its type, get another type or become another kind of value."""
     if not (value := pick(random, call.values)):
         return
-    if (kind := random.random()) < 0.7:
+    if (kind := random.random()) < 0.5:
         old, new = value.array.dtype, pick(random, DTYPES)
-        for each in [each for each in call.values if each.array.dtype == old] if kind < 0.4 else [value]:
+        for each in [each for each in call.values if each.array.dtype == old] if kind < 0.3 else [value]:
             each.array = each.array.astype(new)
-    elif kind < 0.9 and value.array.ndim:
+    elif kind < 0.8 and value.array.ndim:
         rows = len(value.array)
-        value.lod, value.sparse = [], (list(range(rows)), rows + pick(random, [0, 0, 3]))
+        value.array = value.array[: pick(random, [0, 1, rows])]
+        # The gradient of a hash table has no height.
+        value.lod, value.sparse = [], (list(range(len(value.array))), pick(random, [rows, rows, rows + 3, -1]))
+    elif kind < 0.9:
+        value.is_table = True
     else:
         value.items = pick(random, [0, 1, 3])
 
@@ -205,9 +211,8 @@ def reslot(call, random):
 
 
 def extreme_of(entry, random):
-    whole = [0, -1, 1, 2, -2, 10, 1000, INT32.max, INT32.min] + [INT64.max, INT64.min] * entry["type"].startswith(
-        "long"
-    )
+    is_long = entry["type"].startswith("long") or entry["name"].endswith("seed")
+    whole = [0, -1, 1, 2, -2, 10, 1000, INT32.max, INT32.min] + [INT64.max, INT64.min] * is_long
     choices = {
         "bool": [False, True],
         "float": [0.0, -1.0, 0.5, 1.0, 2.0, 1e-30, 3e9, 1e38, -1e38, np.nan, np.inf],
@@ -228,7 +233,21 @@ def overdo(call, random):
     call.attrs[entry["name"]] = new
 
 
-HOSTILE = [empty, empty, misfit, misfit, poison, poison, resequence, retype, reslot, overdo, overdo, *PLAUSIBLE[1:5]]
+HOSTILE = [
+    empty,
+    empty,
+    misfit,
+    misfit,
+    poison,
+    poison,
+    resequence,
+    retype,
+    retype,
+    reslot,
+    overdo,
+    overdo,
+    *PLAUSIBLE[1:5],
+]
 
 
 def from_schema(op_type, random):

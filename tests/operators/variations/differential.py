@@ -22,14 +22,15 @@ from oarlock import fluid
 from oarlock._compat.lacking import fluid_names
 from oarlock.errors import Error
 from operators.rows import Sequences
-from operators.trial import OPS
+from operators.trial import OPS, schema_of
 from operators.variations import changes, either_side
-from operators.variations.calls import Call, schema_of
+from operators.variations.calls import Call
 from operators.variations.differences import NEVER_RUN, is_listed
 from operators.variations.either_side import decode
 
 # Otherwise each of Paddle's processes starts threads, and touches 500 MB.
 PADDLE_SETTINGS = {"OMP_NUM_THREADS": "1", "FLAGS_use_pinned_memory": "0", "FLAGS_initial_cpu_memory_in_mb": "32"}
+MAIN_OUTPUTS = ["Loss", "Cost", "LogLikelihood", "Out", "Y", "Hidden", "Projection", "Output"]
 MOST_DIGITS = 400000  # Of the results of one call, in hexadecimal.
 
 
@@ -40,9 +41,8 @@ def encoded(op, call):
     dense = not any(value.sparse for value in call.values)
     sources = [slot for slot in call.inputs if dense and (op.gradients is None or slot in op.gradients)]
     # Paddle passes a gradient back from an op's main result alone.
-    floating = [slot for slot in compared if slot not in op.constant_outputs]
-    main = [slot for slot in ("Loss", "Cost", "LogLikelihood", "Out", "Y", "Hidden", "Output") if slot in floating]
-    return call.encode() | {"compared": compared, "through": main[:1] or floating, "sources": sources}
+    main = [slot for slot in MAIN_OUTPUTS if slot in compared]
+    return call.encode() | {"compared": compared, "through": main[:1] or compared, "sources": sources}
 
 
 def give_up(*_):

@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 
 from oarlock import _core
-from operators.trial import OPS
+from operators.trial import OPS, schema_of
 from operators.variations import changes
-from operators.variations.calls import Call, schema_of
+from operators.variations.calls import Call
 
 # A larger block of memory than this counts as a finding: its size came from an input that nobody checked.
 SANITIZERS = {"ASAN_OPTIONS": "max_allocation_size_mb=256:handle_abort=1", "UBSAN_OPTIONS": "print_stacktrace=1"}
