@@ -14,9 +14,8 @@ def make_rows(random: np.random.Generator, count: int) -> list[str]:
     integers = random.lognormal(1.5, 1.2, (count, INTEGERS)).astype(int)
     categories = random.zipf(1.4, (count, CATEGORIES)) % VALUES
     effects = random.normal(0, 0.35, (CATEGORIES, VALUES))
-    score = effects[np.arange(CATEGORIES), categories].sum(axis=1) + np.log1p(integers) @ random.normal(
-        0, 0.2, INTEGERS
-    )
+    slopes = random.normal(0, 0.2, INTEGERS)
+    score = effects[np.arange(CATEGORIES), categories].sum(axis=1) + np.log1p(integers) @ slopes
     clicks = random.random(count) < 1 / (1 + np.exp(score.mean() + 1.5 - score))
     cells = np.hstack([integers.astype(str), np.char.mod("%08x", categories)])
     cells[random.random(cells.shape) < 0.05] = ""

@@ -110,6 +110,7 @@ def main() -> None:
         fleet.run_server()
         return
 
+    # From here on this process is a trainer. The first one also tests and saves.
     executor = fluid.Executor(fluid.CPUPlace())
     fleet.init_worker()
     executor.run(fleet.startup_program)
@@ -132,7 +133,7 @@ def main() -> None:
     print(f"saved to {arguments.model}")
     fleet.stop_worker()
 
-    with fluid.scope_guard(fluid.Scope()):
+    with fluid.scope_guard(fluid.Scope()):  # Empty, so the values can only come from the files.
         fluid.io.load_persistables(executor, arguments.model, test_program)
         after = measure_auc(executor, test_program, click, batches)
     print(f"test AUC after loading: {after:.6f}")

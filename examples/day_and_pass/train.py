@@ -81,8 +81,12 @@ def main() -> None:
     manager = oarlock.CheckpointManager(arguments.output / "checkpoints", keep=3, full_every=1000)
     state = {"day": "", "pass": ["", ""], **(manager.restore(executor, program, dataset) or {})}
     report(f"starting after {'/'.join(state['pass']).strip('/') or 'no pass'}")
-    for day in (day for day in days if day.name > state["day"]):
-        for folder in (folder for folder in entries(day) if [day.name, folder.name] > state["pass"]):
+    for day in days:
+        if day.name <= state["day"]:
+            continue
+        for folder in entries(day):
+            if [day.name, folder.name] <= state["pass"]:
+                continue
             dataset.set_filelist(fleet.split_files([str(file) for file in entries(folder)]))
             executor.train_from_dataset(
                 program, dataset, checkpoint=manager, checkpoint_steps=arguments.checkpoint_steps

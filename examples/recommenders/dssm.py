@@ -7,6 +7,7 @@ from oarlock.fluid import layers
 
 WORDS, WIDTH, BATCH, SHARPNESS = 300, 32, 64, 10.0
 random = np.random.default_rng(0)
+SYNONYMS = random.permutation(WORDS)
 
 
 def tower(name):
@@ -20,9 +21,6 @@ def network():
     cosines = layers.matmul(tower("query"), tower("document"), transpose_y=True)
     own = fluid.data("own", [-1, 1], "int64")
     return layers.mean(layers.softmax_with_cross_entropy(cosines * SHARPNESS, own)), layers.accuracy(cosines, own)
-
-
-SYNONYMS = random.permutation(WORDS)
 
 
 def made_up_batch():

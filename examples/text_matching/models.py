@@ -77,9 +77,8 @@ def attention(query, documents, sizes):
 
     def encode(text):
         image, window = layers.unsqueeze(text.vectors, [1]), (3, sizes.embedding)
-        local = layers.conv2d(
-            image, sizes.hidden, window, (1, sizes.embedding), "SAME", act="relu", **shared("encoder")
-        )
+        stride = (1, sizes.embedding)
+        local = layers.conv2d(image, sizes.hidden, window, stride, "SAME", act="relu", **shared("encoder"))
         return layers.concat([text.vectors, layers.transpose(layers.squeeze(local, [3]), [0, 2, 1])], axis=-1)
 
     def dense(name, parts):

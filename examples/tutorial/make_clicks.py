@@ -19,9 +19,9 @@ def main() -> None:
     chance = random.Random(1)
     for name, count in ("clicks.csv", 20_000), ("held_out.csv", 5_000):
         with open(name, "w", newline="") as file:
-            csv.writer(file).writerows(
-                [["click", "site", "device", "price", "tags"], *(row(chance) for _ in range(count))]
-            )
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["click", "site", "device", "price", "tags"])
+            writer.writerows(row(chance) for _ in range(count))
 
 
 if __name__ == "__main__":
