@@ -1,8 +1,10 @@
 """The snippets that need a compiler, or a package of the full suite."""
 
 import json
+import os
 import shlex
 import shutil
+import site
 import subprocess
 import sys
 from pathlib import Path
@@ -54,8 +56,8 @@ def link_module_with(source, in_place_of, module):
     old_object, new_object = command[command.index("-o") + 1], f"{source}.o"
     subprocess.run([*command[: command.index("-o")], "-o", new_object, "-c", source], cwd=BUILD, check=True)
 
-    line = subprocess.check_output(["ninja", "-t", "commands", "-s", "_core"], cwd=BUILD, text=True)
-    link = shlex.split(next(part for part in line.split("&&") if old_object in part))
+    lines = subprocess.check_output(["ninja", "-t", "commands", "_core"], cwd=BUILD, text=True).splitlines()
+    link = shlex.split(next(part for part in lines[-1].split("&&") if old_object in part))
     link[link.index(old_object)], link[link.index("-o") + 1] = new_object, str(module)
     subprocess.run([word for word in link if "--dependency-file" not in word], cwd=BUILD, check=True)
 
@@ -75,9 +77,9 @@ def test_an_op_is_added_by_changing_two_files(processes, tmp_path):
     table.write_text(table.read_text().replace("OPS = [", f"OPS = [{reader.take('lambda X, Y').code},"))
 
     def python(*arguments):
-        return processes.run(
-            [sys.executable, *arguments], env={"PYTHONPATH": tmp_path / "python"}, aliases=False
-        ).output
+        # Without -S, the editable install would import the checkout's package in place of the copy.
+        path = {"PYTHONPATH": os.pathsep.join([str(tmp_path / "python"), *site.getsitepackages()])}
+        return processes.run([sys.executable, "-S", *arguments], env=path, aliases=False).output
 
     output = python("-m", "pytest", "-v", "tests/operators/test_ops.py", "-k", "row_dot or every")
     for check in ("values", "gradients", "errors"):

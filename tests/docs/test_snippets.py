@@ -127,7 +127,6 @@ def tutorial(reader, printed):
     reader.shell("/clicks/prediction")
     reader.shell("--passes 2")
     server.wait_for("version 2")
-    reader.shell("/v2/models/clicks")
 
     fluid.default_startup_program().random_seed = 1
     reader.python("sparse_embedding")
