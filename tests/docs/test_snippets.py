@@ -131,7 +131,7 @@ def tutorial(reader, printed):
     fluid.default_startup_program().random_seed = 1
     reader.python("sparse_embedding")
     losses = [float(each) for each in re.findall(r"loss: \[(.*)\]", printed())]
-    assert len(losses) == 4 and max(losses) < 0.5  # It is 0.69 at first.
+    assert len(losses) == 4 and losses[-1] < 0.48  # Without the features it would be about 0.54.
     reader.start(f"oarlock serve own/model --port {reader.port('own')}").wait_for("serving '")
 
 
