@@ -11,8 +11,7 @@ def test_recordings_in_this_folder(processes):
 
 
 def test_shared_recordings(processes, shared):
-    cases = ["ctr", "optimizers"]
-    assert " 0 failed" in processes.run(["oarlock", "run", shared / "conformance" / "training.py", *cases]).output
+    assert " 0 failed" in processes.run(["oarlock", "run", shared / "conformance" / "training.py"]).output
 
 
 def test_saved_models(processes, shared):

@@ -212,4 +212,4 @@ def test_settings_that_cannot_be_honoured_are_refused(monkeypatch):
         compiled.with_data_parallel(build_strategy=strategy)
     monkeypatch.setenv("CPU_NUM", "two")
     with pytest.raises(Error, match="CPU_NUM is 'two'"):
-        compiled.with_data_parallel()
+        fluid.Executor().run(compiled.with_data_parallel())
