@@ -223,7 +223,7 @@ class Stopper:
     def __init__(self, *place):
         self.place, self.position = place, None
 
-    def _save_position(self, executor, program, dataset, scope):
+    def _save_position(self, program, dataset, scope):
         self.position = saved_position(dataset, *self.place)
         raise Killed
 

@@ -1,4 +1,7 @@
-"""A function for each op that declares a `layer`. scripts/list_api.py describes them to type checkers in _plain.pyi."""
+"""A function for each op that declares a `layer`, whose grammar is in _from_schema.py.
+
+scripts/list_layer_types.py describes them to type checkers in _plain.pyi.
+"""
 
 from oarlock import _core
 from oarlock.fluid.layers._from_schema import generate
