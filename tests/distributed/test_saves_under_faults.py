@@ -105,7 +105,7 @@ RACE = """
             while (now := fluid.io.get_parameter_value(steps, executor)[0]) < seen + 4:
                 time.sleep(0.005)
             seen = now
-            manager._save_position(executor, fleet.main_program, None, fluid.global_scope())
+            manager._save_position(fleet.main_program, None, fluid.global_scope())
             manager.wait()
         Path("done").touch()
     else:
