@@ -15,7 +15,7 @@ set_target_properties(predictor PROPERTIES OUTPUT_NAME oarlock_predictor VERSION
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Oarlock)
-write_basic_package_version_file(OarlockConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(OarlockConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS predictor EXPORT Oarlock LIBRARY COMPONENT predictor INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT predictor)
 install(EXPORT Oarlock NAMESPACE Oarlock:: FILE OarlockConfig.cmake DESTINATION ${package} COMPONENT predictor)
