@@ -302,6 +302,48 @@ def test_parquet_keeps_empty_rows_and_whole_floats(tmp_path):
         samples_of(dataset)
 
 
+@pytest.mark.parametrize(
+    "reading",
+    ["batches = iter(loader); next(batches)", "threading.Thread(target=list, args=[loader], daemon=True).start()"],
+    ids=["abandoned", "daemon"],
+)
+def test_a_process_exits_0_while_a_reading_thread_is_inside_python(processes, reading):
+    script = f"""
+        import io, sys, threading, time
+        import fsspec
+        from oarlock import fluid
+
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        class Endless(io.RawIOBase):
+            def read(self, size, sleep=time.sleep):
+                sleep(0.01)
+                begun.set()
+                return b"1 7\\n" * 1000
+
+        class Store(fsspec.AbstractFileSystem):
+            def info(self, path):
+                return {{"name": path, "size": None, "type": "file"}}
+
+            def open(self, path, mode):
+                return Endless()
+
+        sys.modules["slow"] = SlowToGo()  # So the thread meets the shutdown.
+        begun = threading.Event()
+        fsspec.register_implementation("endless", Store)
+        dataset = fluid.DatasetFactory().create_dataset("QueueDataset")
+        dataset.set_use_var([fluid.data("x", [None, 1], "int64")])
+        dataset.set_filelist(["endless://rows"])
+        dataset.set_batch_size(1000)
+        loader = fluid.io.DataLoader.from_dataset(dataset, fluid.CPUPlace())
+        {reading}
+        begun.wait()
+        """
+    assert processes.run(["python", processes.script(script)], check=False).status == 0
+
+
 def test_head_decodes(tmp_path):
     file = write(tmp_path / "data", "é\r\nb\r\nc".encode("utf-16"))
     assert data.head(file, 2) == ["é", "b"]
