@@ -7,7 +7,7 @@ namespace oarlock {
 namespace {
 
 constexpr int64_t kMostRounds = 10'000'000;  // Of a while loop: more are taken for a condition that never changes.
-constexpr int64_t kPollRounds = 1024;
+constexpr std::chrono::milliseconds kPollPeriod{100};
 
 const Tensor& control_tensor(const Variable& variable) {
   require(variable.initialized() && variable.kind() == VarKind::kTensor, "a block cannot be controlled by {}",
@@ -33,7 +33,10 @@ void Runner::State::run_block(const Plan::Step& step, BoundStep& bound) {
     case BlockOp::Kind::kWhile:
       for (int64_t round = 0; holds(control); ++round) {
         require(round < kMostRounds, "the loop has not ended after {} rounds", kMostRounds);
-        if (poll_ && ++unpolled_ % kPollRounds == 0) poll_();
+        if (const auto now = std::chrono::steady_clock::now(); poll_ && now >= next_poll_) {
+          next_poll_ = now + kPollPeriod;
+          poll_();
+        }
         run_round(step, bound, round, kUnknown);
       }
       break;

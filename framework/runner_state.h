@@ -1,6 +1,8 @@
 // A plan bound to variables. Only the executor's own files include this.
 #pragma once
 
+#include <chrono>
+
 #include "framework/cpu.h"
 #include "framework/executor.h"
 #include "framework/gpu_runner.h"
@@ -67,7 +69,7 @@ class Runner::State {
   uint64_t seed_ = 0;
   Position position_;
   std::function<void()> poll_;
-  int64_t unpolled_ = 0;
+  std::chrono::steady_clock::time_point next_poll_;
 };
 
 }  // namespace oarlock

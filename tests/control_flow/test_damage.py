@@ -3,6 +3,7 @@
 import collections
 import signal
 import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ def outcome(program, feed, loss, gradients):
     """Damage may make a loop endless. The alarm ends it, if it comes while the loop runs."""
 
     def give_up(_, frame):
-        if frame.f_code.co_name == "_step":
+        if any(each.f_code.co_name == "_step" for each, _ in traceback.walk_stack(frame)):
             raise Error("endless")
 
     signal.signal(signal.SIGALRM, give_up)

@@ -264,6 +264,21 @@ def test_ctrl_c_ends_a_long_loop():
     assert raised.value.__context__ is None
 
 
+def test_a_signal_is_heeded_when_rounds_are_slow():
+    count, x = L.create_global_var([1], 0, "float32", persistable=True), L.ones([512, 512], "float32")
+    L.py_func(lambda: signal.setitimer(signal.ITIMER_VIRTUAL, 0.05) and None, None, None)
+    running = count < 1000
+    with L.While(running).block():
+        L.assign(L.tanh(L.matmul(x, x)), x)
+        L.assign(L.increment(count) < 1000, running)
+    run([], fluid.default_startup_program())
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        run([x])
+    signal.signal(signal.SIGVTALRM, before)
+    assert 0 < np.array(fluid.global_scope().find_var(count.name).get_tensor())[0] < 1000
+
+
 def test_print_shows_values_and_gradients(capfd):
     x = fluid.data("x", [None, 2], "float32", lod_level=1)
     x.stop_gradient = False
