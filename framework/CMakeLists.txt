@@ -11,6 +11,10 @@ endif()
 # The other sources of gpu/ hold kernels, and belong to a back end.
 target_sources(oarlock_framework PRIVATE gpu/backend.cc gpu/gpu.cc gpu/stream.cc)
 target_link_libraries(oarlock_framework PUBLIC ${CMAKE_DL_LIBS})
+if(OARLOCK_SANITIZE MATCHES "undefined")
+  # The type information of Stream, which this check needs, lies in the back end.
+  set_source_files_properties(gpu_runner.cc gpu/gpu.cc gpu/stream.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
+endif()
 
 add_library(oarlock_framework_archive STATIC EXCLUDE_FROM_ALL
             "$<FILTER:$<TARGET_OBJECTS:oarlock_framework>,EXCLUDE,program_bytes|program_desc>")
