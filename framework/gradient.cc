@@ -64,7 +64,9 @@ Names Gradient::of_all(std::string_view slot) {
 
 bool Gradient::reaches(std::string_view slot) const { return any_named(grad_op_.input(gradient_slot(slot))); }
 
-bool Gradient::wants(std::string_view slot) const { return any_named(grad_op_.output(gradient_slot(slot))); }
+size_t Gradient::count(std::string_view slot) const {
+  return std::max(grad_op_.input(slot).size(), grad_op_.output(gradient_slot(slot)).size());
+}
 
 std::string Gradient::op(const std::string& type, const std::vector<Operand>& inputs, Attributes attributes) {
   return op_outputs(type, inputs, std::move(attributes)).front();

@@ -30,7 +30,8 @@ class Gradient {
   std::string of(std::string_view slot);
   Names of_all(std::string_view slot);
   bool reaches(std::string_view slot) const;  // Whether one arrives.
-  bool wants(std::string_view slot) const;    // Whether an input needs one.
+  // How many variables a list of inputs has. Fluid's `T_grad` may name only their gradients.
+  size_t count(std::string_view slot) const;
 
   struct Operand {
     Operand() = default;                                   // An optional input that is absent.

@@ -25,6 +25,7 @@ struct Relu6 : Smooth<Relu6, float> {
 };
 OARLOCK_REGISTER_SMOOTH(Relu6);
 
+// The larger of x and alpha * x, so an alpha above 1 scales the positive side.
 struct LeakyRelu : Smooth<LeakyRelu, float> {
   static constexpr auto schema = "leaky_relu(X: T, alpha: float = 0.02) -> Out";
   static constexpr auto backward = "leaky_relu_backward(Value: T, Grad: T, alpha: float = 0.02) -> Out";
@@ -33,8 +34,8 @@ struct LeakyRelu : Smooth<LeakyRelu, float> {
     require(alpha >= 0, "alpha must not be negative, but is {}", alpha);
     return x;
   }
-  static HOST_DEVICE auto of(auto x, auto alpha) { return x > 0 ? x : alpha * x; }
-  static HOST_DEVICE auto back(auto y, auto dy, auto alpha) { return y > 0 ? dy : alpha * dy; }
+  static HOST_DEVICE auto of(auto x, auto alpha) { return (x > 0) == (alpha <= 1) ? x : alpha * x; }
+  static HOST_DEVICE auto back(auto y, auto dy, auto alpha) { return (y > 0) == (alpha <= 1) ? dy : alpha * dy; }
 };
 OARLOCK_REGISTER_SMOOTH(LeakyRelu);
 

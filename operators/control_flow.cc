@@ -108,7 +108,7 @@ struct SelectInput {
     return out;
   }
   static void grad(Gradient& g) {
-    const size_t count = g.values("X").size();
+    const size_t count = g.count("X");
     const Attributes attributes = {{"count", static_cast<int64_t>(count)}};
     g.set_all("X", g.op_outputs("select_output", {g.of("Out"), g.value("Mask")}, attributes, count));
   }

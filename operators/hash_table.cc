@@ -172,7 +172,7 @@ struct WriteRows {
 
   // Sums the usage for each of `ids`, in their order.
   static const int64_t* align_usage(Cpu& cpu, Context& context, std::span<const int64_t> ids, const Variable& usage) {
-    require(usage.tensor().count() == 2 * std::ssize(usage.ids()), "Usage must have two columns");
+    require(compatible(usage.meta().shape, Shape{kUnknown, 2}), "Usage must have two columns");
     Variable& joined = context.scratch[0];
     joined.reset_rows(usage.meta(), std::ssize(ids) + std::ssize(usage.ids()));
     std::ranges::copy(usage.ids(), std::ranges::copy(ids, joined.mutable_ids().begin()).out);

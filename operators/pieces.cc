@@ -138,7 +138,7 @@ struct Stack {
     return {pieces[0]->dtype, with_axis(shape, axis, std::ssize(pieces))};
   }
   static void grad(Gradient& g) {
-    const size_t count = g.values("X").size();
+    const size_t count = g.count("X");
     const Attributes cuts = {{"axis", g.attribute("axis")}, {"num", static_cast<int64_t>(count)}};
     Names pieces = g.op_outputs("split", {g.of("Y")}, cuts, count);
     for (std::string& piece : pieces)
@@ -193,7 +193,7 @@ struct Multiplex {
     return *choices[0];
   }
   static void grad(Gradient& g) {
-    const size_t count = g.values("X").size();
+    const size_t count = g.count("X");
     const Attributes attributes = {{"num", static_cast<int64_t>(count)}};
     g.set_all("X", g.op_outputs("multiplex_backward", {g.of("Out"), g.value("Ids")}, attributes, count));
   }

@@ -1,5 +1,6 @@
 // The largest or the mean value of each window of an image.
 #include "framework/op.h"
+#include "operators/scalar_math.h"
 #include "operators/shape_rules.h"
 #include "operators/windows.h"
 
@@ -55,6 +56,24 @@ struct Pooling {
     const int64_t count = down.size() * across.size();
     return count > 0 ? count : 1;
   }
+  // Where in its image the largest of a window lies: the first of equals, as in Fluid, or a NaN. -1 if it is all
+  // padding.
+  template <class T>
+  HOST_DEVICE int64_t winner(const T* image, int64_t row, int64_t column) const {
+    const Range down = rows.window(row);
+    const Range across = columns.window(column);
+    int64_t place = -1;
+    T best = 0;
+    for (int64_t i = down.first; i < down.last; ++i) {
+      for (int64_t j = across.first; j < across.last; ++j) {
+        const int64_t at = i * columns.slide.input + j;
+        const bool wins = place < 0 || image[at] > best || is_nan(image[at]);
+        place = wins ? at : place;
+        best = wins ? image[at] : best;
+      }
+    }
+    return place;
+  }
   Shape result(const Meta& x) const { return {x.dim(0), x.dim(1), rows.slide.output, columns.slide.output}; }
 };
 
@@ -108,6 +127,43 @@ struct Pool2d {
 };
 OARLOCK_REGISTER_OP(Pool2d, float, double);
 
+// Mask holds each maximum's place in its image. Fluid's pool2d ignores `adaptive` for maxima, so its programs use this.
+struct MaxPoolWithIndex {
+  static constexpr auto schema =
+      "max_pool2d_with_index(X: T, ksize: ints, strides: ints = [1, 1], paddings: ints = [0, 0], "
+      "global_pooling: bool = false, adaptive: bool = false) -> Out, Mask";
+  static Pooling pooling_of(const Meta& x, const Ints& sizes, const Ints& strides, const Ints& paddings, bool global,
+                            bool adaptive) {
+    return describe(x, "max", sizes, {strides, paddings, "EXPLICIT"}, global, false, true, adaptive, "NCHW");
+  }
+  static std::array<Meta, 2> infer(const Meta& x, const Ints& sizes, const Ints& strides, const Ints& paddings,
+                                   bool global, bool adaptive) {
+    const Shape shape = pooling_of(x, sizes, strides, paddings, global, adaptive).result(x);
+    require(x.shape.count(2, 4) <= INT32_MAX, "the places in an image of {} do not fit into int32", x);
+    return {Meta{x.dtype, shape}, Meta{DType::kInt32, shape}};
+  }
+  static void grad(Gradient& g) {
+    Attributes attributes = g.attributes();
+    attributes["pooling_type"] = std::string("max");
+    g.set("X", g.op("pool2d_backward", {g.value("X"), g.of("Out")}, attributes));
+  }
+  template <class Device, class T>
+  static void run(Device& device, In<T> x, const Ints& sizes, const Ints& strides, const Ints& paddings, bool global,
+                  bool adaptive, Out<T> out, Out<int32_t> places) {
+    const Pooling pooling = pooling_of(x.meta(), sizes, strides, paddings, global, adaptive);
+    const Slide rows = pooling.rows.slide;
+    const Slide columns = pooling.columns.slide;
+    const T lowest = std::numeric_limits<T>::lowest();
+    device.map_2d(out.size() / columns.output, columns.output, [=] HOST_DEVICE(int64_t line, int64_t column) {
+      const T* image = x.data() + line / rows.output * rows.input * columns.input;
+      const int64_t place = pooling.winner(image, line % rows.output, column);
+      out[line * columns.output + column] = place < 0 ? lowest : image[place];
+      places[line * columns.output + column] = static_cast<int32_t>(place);
+    });
+  }
+};
+OARLOCK_REGISTER_OP(MaxPoolWithIndex, float, double);
+
 // Where windows overlap, each element of the input collects from those over it.
 struct Pool2dBackward {
   static constexpr auto schema = "pool2d_backward(X: T, Grad: T, " POOLING_SCHEMA ") -> Out, Winners";
@@ -123,19 +179,8 @@ struct Pool2dBackward {
     const Slide columns = pooling.columns.slide;
     device.map_2d(winners.size() / columns.output, columns.output, [=] HOST_DEVICE(int64_t line, int64_t column) {
       const int64_t image = line / rows.output * rows.input * columns.input;
-      const Range down = pooling.rows.window(line % rows.output);
-      const Range across = pooling.columns.window(column);
-      int64_t winner = -1;  // The first of equals, as in Fluid.
-      T best = 0;
-      for (int64_t i = down.first; i < down.last; ++i) {
-        for (int64_t j = across.first; j < across.last; ++j) {
-          const int64_t at = image + i * columns.input + j;
-          const bool wins = winner < 0 || x[at] > best;
-          winner = wins ? at : winner;
-          best = wins ? x[at] : best;
-        }
-      }
-      winners[line * columns.output + column] = winner;
+      const int64_t place = pooling.winner(x.data() + image, line % rows.output, column);
+      winners[line * columns.output + column] = place < 0 ? -1 : image + place;
     });
     if (pooling.largest && !pooling.rows.overlaps() && !pooling.columns.overlaps()) {
       device.fill(out.data(), out.size(), T{0});

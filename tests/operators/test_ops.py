@@ -94,7 +94,7 @@ def ops_differentiated_in_blocks():
         with fluid.program_guard(program := fluid.Program(), fluid.Program()):
             x, n = fluid.data("x", [blocks.ROWS, blocks.WIDTH], "float64"), fluid.data("n", [1], "int64")
             x.stop_gradient = False
-            fluid.backward.append_backward(fluid.layers.reduce_sum(build(x, n)))
+            fluid.gradients(fluid.layers.reduce_sum(build(x, n)), [x, *program.all_parameters()])
         types = {op.type for block in program.blocks for op in block.ops}
         yield from (name.removesuffix("_grad") for name in types if name.endswith("_grad"))
 

@@ -42,7 +42,7 @@ OPS = [
     Op("relu6", lambda X, threshold=6: np.clip(X, 0, threshold), [case(X=WIDE), case(X=WIDE, threshold=2.0)]),
     Op(
         "leaky_relu",
-        lambda X, alpha=0.02: np.where(X > 0, X, alpha * X),
+        lambda X, alpha=0.02: np.maximum(X, alpha * X),
         [*ANY, case(X=WIDE, alpha=1.5)],
         {"must not be negative": case(X=(2,), alpha=-1.0)},
     ),

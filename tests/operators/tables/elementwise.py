@@ -33,7 +33,10 @@ WHOLE = [
     case(X=ints([[7, -7, 2**40], [-8, 5, 3]]), Y=ints([2, -3, -1])),
     case(X=ints([4, -9], "int32"), Y=ints([4], "int32")),
 ]
-BOOLEANS = [case(X=ints([[0], [1]], "bool"), Y=ints([0, 1], "bool"))]
+BOOLEANS = [
+    case(X=ints([[0], [1]], "bool"), Y=ints([0, 1], "bool")),
+    case(X=ints([0, 0, 1, 1], "bool"), Y=ints([0, 1, 0, 1], "bool")),
+]
 MISFITS = {
     "do not broadcast": case(X=(3, 4), Y=(3,)),
     "does not fit into 2 axes": case(X=(3, 4), Y=(4,), axis=2),

@@ -83,6 +83,12 @@ def pool2d(X, pooling_type, ksize, strides=(1, 1), paddings=(0, 0), padding_algo
     return out
 
 
+def max_pool_with_index(X, **windows):
+    largest = pool2d(X, "max", **windows)
+    planes = X.reshape(*X.shape[:2], 1, 1, X.shape[2] * X.shape[3])
+    return largest, (planes == largest[..., None]).argmax(-1)
+
+
 def along_channels(X, data_layout):
     axis = X.ndim - 1 if data_layout == "NHWC" else 1
     others = tuple(each for each in range(X.ndim) if each != axis)
@@ -269,6 +275,18 @@ OPS = [
             "ksize must be from 1": case(X=IMAGES, pooling_type="max", ksize=[0, 2]),
             "7 columns does not fit": case(X=IMAGES, pooling_type="max", ksize=[2, 7]),
         },
+    ),
+    Op(
+        "max_pool2d_with_index",
+        max_pool_with_index,
+        [
+            case(X=IMAGES, ksize=[3, 2], strides=[2, 1], paddings=[1, 1]),
+            case(X=IMAGES, ksize=[3, 8], adaptive=True),
+            case(X=IMAGES, ksize=[1, 1], global_pooling=True),
+            case(X=(0, 4, 7, 6), ksize=[2, 2]),
+        ],
+        {"ksize must be from 1": case(X=IMAGES, ksize=[0, 2])},
+        outputs=("Out", "Mask"),
     ),
     Op(
         "batch_norm",

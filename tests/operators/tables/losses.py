@@ -84,6 +84,7 @@ OPS = [
             case(Logits=(3, 4), Label=LABELS, ignore_index=0),
             case(Logits=(1, 4, 3), Label=LABELS.reshape(1, 1, 3), axis=1),
             case(Logits=(2, 3, 4), Label=positive(2, 3, 4), soft_label=True, axis=1),
+            case(Logits=(2, 2), Label=np.array([[0.25, 0.75], [1, 0]]), soft_label=True),
             case(Logits=(0, 4), Label=LABELS[:0]),
         ],
         {

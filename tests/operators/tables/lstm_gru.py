@@ -115,6 +115,7 @@ OPS = [
         [
             LSTM,
             LSTM | case(Bias=(1, 12), H0=(5, 3), C0=(5, 3), use_peepholes=False, is_reverse=True),
+            LSTM | case(Input=Sequences((5, 12), [2, 3]), H0=(2, 3), C0=(2, 3)),
             LSTM | case(C0=(5, 3), gate_activation="tanh", cell_activation="relu", candidate_activation="sigmoid"),
             LSTM | case(Input=Sequences((0, 12), [0])),
         ],

@@ -1,12 +1,12 @@
 import numpy as np
 
-from operators.rows import Op, Sequences, case, ints
+from operators.rows import Op, Sequences, case
 
 HEIGHTS, WIDTHS = [3, 0, 1, 2], [4, 2, 1, 0]
 
 
 def steps(lengths):
-    return Sequences(ints([[0]] * sum(lengths)), lengths)
+    return Sequences((sum(lengths), 1), lengths)
 
 
 def flattened(maps):
@@ -44,7 +44,7 @@ OPS = [
     Op(
         "match_matrix_tensor",
         match_matrix,
-        [PAIRS],
+        [PAIRS, PAIRS | case(Y=Sequences((7, 2), WIDTHS), W=(2, 4, 2))],
         {"equally many sequences": PAIRS | case(Y=Sequences((7, 3), [7])), "and W .width of X": PAIRS | case(dim_t=2)},
         outputs=("Out", "Tmp"),
     ),
@@ -57,6 +57,7 @@ OPS = [
             r"W must be \[3, 6\]": CONVOLUTION | case(KernelW=1),
             "must be positive": CONVOLUTION | case(StrideH=0),
         },
+        gradients=("X", "W"),
     ),
     Op(
         "sequence_topk_avg_pooling",
@@ -66,5 +67,6 @@ OPS = [
             "never fall": MAPS | case(topks=[3, 1], channel_num=2),
             "must be 1 channels": MAPS | case(topks=[1], channel_num=1),
         },
+        gradients=("X",),
     ),
 ]

@@ -74,6 +74,7 @@ OPS = [
         [
             TREE,
             TREE | case(Bias=(4, 1)),
+            TREE | case(W=(7, 2), Bias=(7, 1), num_classes=8),
             TREE | PATHS | case(Bias=(4, 1), is_sparse=True),
             TREE | case(X=(0, 2), Label=LABELS[:0]),
         ],

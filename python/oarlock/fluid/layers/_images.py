@@ -196,13 +196,19 @@ def pool2d(
 
 def adaptive_pool2d(
     input: Variable, pool_size: Pair, pool_type: str = "max", require_index: bool = False, name: str | None = None
-) -> Variable:
-    """Pools images of any size into `pool_size` rows and columns."""
-    if require_index:
-        raise NotImplementedError("adaptive_pool2d cannot give the places of the maxima: require_index must be False")
-    helper = LayerHelper("max_pool2d_with_index" if pool_type == "max" else "pool2d", name=name)  # Fluid's names.
+) -> Variable | tuple[Variable, Variable]:
+    """Pools images of any size into `pool_size` rows and columns.
+
+    With `require_index`, also gives each maximum's place in its image.
+    """
     attrs = {"pooling_type": pool_type, "ksize": _pair(pool_size, "pool_size"), "adaptive": True}
-    return helper._apply("pool2d", {"X": input}, attrs)
+    if pool_type != "max":
+        if require_index:
+            raise ValueError("require_index needs the pool_type 'max'")
+        return LayerHelper("pool2d", name=name)._apply("pool2d", {"X": input}, attrs)
+    helper = LayerHelper("max_pool2d_with_index", name=name)
+    out, places = helper._apply_all("max_pool2d_with_index", {"X": input}, attrs, Out=None, Mask=None)
+    return (out, places) if require_index else out
 
 
 def batch_norm(
