@@ -96,7 +96,8 @@ class Trial {
   void run_forward() { run(program_, outputs_); }
 
   // The gradient that arrives may have a wrong shape, as in a damaged program.
-  void run_backward(const std::string& output) {
+  // Returns whether any input got a gradient.
+  bool run_backward(const std::string& output) {
     Program program = program_;
     const size_t seed = program.main().ops.size();
     Names gradients;
@@ -110,6 +111,7 @@ class Trial {
       op.attributes["dtype"] = static_cast<int64_t>(program.main().var(output).meta.dtype);
     }
     run(program, gradients);
+    return !gradients.empty();
   }
 
   const Names& outputs() const { return outputs_; }
@@ -137,7 +139,7 @@ class Trial {
   Names outputs_;
 };
 
-// "result", "error", or what is wrong.
+// "error", "result", "gradient" if a result gave one too, or what is wrong.
 std::string verdict_on(const Json& call) {
   Allowance allowance{kMostBytes};
   const ChargeBuffersTo charging(&allowance);
@@ -155,7 +157,11 @@ std::string verdict_on(const Json& call) {
     Trial trial(call);
     trial.run_forward();
     verdict = "result";
-    for (const std::string& output : trial.outputs()) attempt([&] { trial.run_backward(output); });
+    for (const std::string& output : trial.outputs()) {
+      attempt([&] {
+        if (trial.run_backward(output) && verdict == "result") verdict = "gradient";
+      });
+    }
   });
   return verdict;
 }

@@ -34,7 +34,7 @@ def set_shapes(random, shapes, recount=lambda count: count, least=0):
         value.reshape(shape, random)
         rows = shape[0] if shape else 0
         if value.sparse:
-            value.sparse = (np.resize(value.sparse[0] or [0], rows).tolist(), value.sparse[1])
+            value.sparse = (np.resize(value.sparse[0] or [0], rows).tolist(), value.sparse[1]) if shape else None
         if value.lod:
             old, key = value.lod[-1], (rows, *value.lod[-1])
             count = recount(len(old))

@@ -1,11 +1,13 @@
 """Compares every op of the tables that PaddlePaddle 1.8.5 has too, over random shapes, ranks and attributes.
 
 Each case of a row is varied at random. Both sides give the outputs, their types and LoD, and the gradients, and Oarlock
-also runs Paddle's program. A call that Oarlock refuses counts if the row's reference agrees with Paddle on it.
+also runs Paddle's program. A call that Oarlock refuses counts if the row's reference agrees with Paddle on it. One that
+Paddle refuses, or crashes on, has nothing to compare. differences.py lists what is known to differ.
 """
 
 import argparse
 import collections
+import contextlib
 import json
 import os
 import signal
@@ -25,7 +27,7 @@ from operators.rows import Sequences
 from operators.trial import OPS, schema_of
 from operators.variations import changes, either_side
 from operators.variations.calls import Call
-from operators.variations.differences import NEVER_RUN, is_listed
+from operators.variations.differences import NEVER_ALIKE, is_listed
 from operators.variations.either_side import decode
 
 # Otherwise each of Paddle's processes starts threads, and touches 500 MB.
@@ -35,9 +37,10 @@ MOST_DIGITS = 400000  # Of the results of one call, in hexadecimal.
 
 
 def encoded(op, call):
-    updates = {entry["updates"]: slot for slot, entry in schema_of(op.type, "output").items() if entry["updates"]}
-    compared = [updates.get(slot, slot) for slot in (entry.partition("*")[0] for entry in op.outputs)]
-    compared = [slot for slot in compared if slot != "XShape"]  # It has no elements, and Paddle cannot fetch it.
+    outputs = schema_of(op.type, "output")
+    updates = {entry["updates"]: slot for slot, entry in outputs.items() if entry["updates"]}
+    listed = [updates.get(slot, slot) for slot in (entry.partition("*")[0] for entry in op.outputs)]
+    compared = [slot for slot in listed if slot in outputs and slot != "XShape"]  # Paddle cannot fetch an XShape.
     dense = not any(value.sparse for value in call.values)
     sources = [slot for slot in call.inputs if dense and (op.gradients is None or slot in op.gradients)]
     # Paddle passes a gradient back from an op's main result alone.
@@ -77,9 +80,12 @@ def variations(op, count, random):
         if str(call) in seen:
             continue
         seen.add(str(call))
-        ours = list(either_side.stages(fluid, encoded(op, call)))
-        if sum(len(result["bytes"]) for result in ours[0].get("results", {}).values()) > MOST_DIGITS:
-            continue
+        ours = []
+        with contextlib.closing(either_side.stages(fluid, encoded(op, call))) as stages:
+            ours.append(next(stages))
+            if sum(len(result["bytes"]) for result in ours[0].get("results", {}).values()) > MOST_DIGITS:
+                continue
+            ours.extend(stages)
         if "error" not in ours[0] or reference_of(op, call) is not None:
             yield call, ours
             if (wanted := wanted - 1) == 0:
@@ -127,14 +133,21 @@ def differences(op, call, ours, theirs):
             return
         found = list(mismatches(own["results"], other["results"]))
         yield from found
-        if found:
+        # Where the results differ, so do the weights of the loss, or else the gradients.
+        if stage == 0 and {what.split()[0] for what, _ in found} & set(encoded(op, call)["through"]):
             return
-        try:
-            program = fluid.Program.parse_from_string(bytes.fromhex(other["program"]))
-            rerun = either_side.run(fluid, program, other["feed"], other["fetches"]) if other["fetches"] else {}
-            yield from ((f"program {what}", how) for what, how in mismatches(rerun, other["results"]))
-        except Error as error:
-            yield "program", str(error).splitlines()[0]
+        if other["fetches"].keys() == own["results"].keys() != set():
+            yield from program_differences(other, own["results"])
+
+
+def program_differences(theirs, results):
+    """Oarlock must get from Paddle's program what it gets from its own."""
+    try:
+        program = fluid.Program.parse_from_string(bytes.fromhex(theirs["program"]))
+        rerun = either_side.run(fluid, program, theirs["feed"], theirs["fetches"])
+        yield from (("program results", f"{what}: {how}") for what, how in mismatches(rerun, results))
+    except Error as error:
+        yield "program", str(error).splitlines()[0]
 
 
 def run_on_paddle(python, batches):
@@ -159,7 +172,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_intermixed_args()
     warnings.simplefilter("ignore")
-    ops = [op for op in OPS if op.type in fluid_names()["ops"] and op.type in (options.ops or [op.type])]
+    shared = set(fluid_names()["ops"]) - {"print"}  # It would flood the report.
+    ops = [op for op in OPS if op.type in shared and op.type in (options.ops or [op.type])]
     if unknown := set(options.ops) - {op.type for op in ops}:
         parser.error(f"no table has a shared op {unknown.pop()}")
 
@@ -168,27 +182,30 @@ def main():
         random = np.random.default_rng([options.seed, zlib.crc32(op.type.encode())])
         batches.append([(op, *varied) for varied in variations(op, options.calls, random)])
     trials, python = [trial for batch in batches for trial in batch], options.paddle / "bin" / "python"
-    compared, listed, suspects, refusals = collections.Counter(), 0, [], {}
+    ran, agreed, listed, suspects = 0, collections.Counter(), 0, []
     for (op, call, ours), theirs in zip(trials, run_on_paddle(python, batches), strict=True):
-        compared[op.type] += "error" not in theirs[0] and "error" not in ours[0]
-        refusals.setdefault(op.type, theirs[0].get("error", ""))
         found = [is_listed(call, *each) for each in differences(op, call, ours, theirs)]
         listed += sum(found)
         suspects += [(op, call, ours)] * (not all(found))
+        if "results" in ours[0] and "results" in theirs[0]:
+            ran += 1
+            agreed[op.type] += not any(mismatches(ours[0]["results"], theirs[0]["results"]))
     # An earlier call may have spoilt Paddle's memory, so these run again, each alone.
     unlisted = collections.defaultdict(list)
     for (op, call, ours), theirs in zip(suspects, run_on_paddle(python, [[each] for each in suspects]), strict=True):
         for what, how in differences(op, call, ours, theirs):
             if not is_listed(call, what, how):
                 unlisted[op.type, what].append(f"{how}, in {call}")
-    for name in (name for name, count in compared.items() if not count and name not in NEVER_RUN):
-        unlisted[name, "no call ran on both sides"].append(" ".join(refusals[name].split())[-300:])
+    # Otherwise a listing, or Paddle's refusals, could hide a whole op.
+    never_agreed = sorted({op.type for op in ops if not agreed[op.type]} - NEVER_ALIKE)
 
+    for name in never_agreed:
+        print(f"{name}: no call gave the same results on both sides")
     for (name, what), examples in unlisted.items():
         print(f"{name}: {what}, {len(examples)} times. For one: {min(examples, key=len)}")
-    print(f"{len(ops)} ops, {len(trials)} calls, of which both sides ran {compared.total()}.")
+    print(f"{len(ops)} ops, {len(trials)} calls, of which both sides ran {ran}.")
     print(f"{listed} differences are listed, and {sum(map(len, unlisted.values()))} are not.")
-    return 1 if unlisted else 0
+    return 1 if unlisted or never_agreed else 0
 
 
 if __name__ == "__main__":

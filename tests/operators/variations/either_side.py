@@ -12,6 +12,9 @@ import sys
 
 import numpy as np
 
+# Attributes that Oarlock has no use for, as Paddle's layers set them. Paddle's `gather` is right only with its own.
+PADDLE_ATTRIBUTES = {"nearest_interp": {"interp_method": "nearest"}, "gather": {"overwrite": False}}
+
 
 def decode(value):
     return np.frombuffer(bytes.fromhex(value["bytes"]), value["dtype"]).reshape(value["shape"]).copy()
@@ -39,6 +42,7 @@ def run(fluid, program, feed, fetches):
 class Graph:
     def __init__(self, fluid, call):
         self.fluid, self.call, self.feed = fluid, call, {}
+        self.is_paddle = fluid.__name__.startswith("paddle")
         self.program = fluid.default_main_program()
         self.block = self.program.global_block()
         self.inputs = {slot: [self.declare(value) for value in values] for slot, values in call["inputs"].items()}
@@ -48,35 +52,35 @@ class Graph:
             else [self.block.create_var(dtype="float32") for _ in range(count)]
             for slot, count in call["outputs"].items()
         }
-        if fluid.__name__.startswith("paddle"):
+        attrs = dict(call["attrs"])
+        if self.is_paddle:
+            attrs.update(PADDLE_ATTRIBUTES.get(call["type"], {}))
             proto = fluid.framework.OpProtoHolder.instance().get_op_proto(call["type"])
             for output in proto.outputs:
                 if output.name not in self.outputs and not output.dispensable:
                     self.outputs[output.name] = [self.block.create_var(dtype="float32")]
         given = {slot: variables for slot, variables in self.outputs.items() if variables}
-        self.block.append_op(type=call["type"], inputs=self.inputs, outputs=given, attrs=dict(call["attrs"]))
+        self.block.append_op(type=call["type"], inputs=self.inputs, outputs=given, attrs=attrs)
 
-    def declare(self, value):
+    def declare(self, value, shape=None):
         name = f"input{len(self.feed)}"
         self.feed[name] = value
         variable = self.block.create_var(
-            name=name, shape=value["shape"], dtype=value["dtype"], lod_level=len(value["lod"]), persistable=True
+            name=name,
+            shape=shape or value["shape"],
+            dtype=value["dtype"],
+            lod_level=len(value["lod"]),
+            persistable=True,
         )
         if "ids" not in value:
             return variable
         table = self.fluid.layers.zeros([value["height"]] + list(value["shape"][1:]), value["dtype"])
         ids = self.declare(encode(np.array(value["ids"], "int64").reshape(-1, 1)))
-        rows = self.block.create_var(
-            type=self.fluid.core.VarDesc.VarType.SELECTED_ROWS, dtype=value["dtype"], shape=table.shape
-        )
-        inputs = {"W": table, "Ids": ids, "Out@GRAD": variable}
-        self.block.append_op(
-            type="lookup_table_grad",
-            inputs=inputs,
-            outputs={"W@GRAD": rows},
-            attrs={"is_sparse": True, "padding_idx": -1},
-        )
-        return rows
+        table.stop_gradient, variable.stop_gradient = False, True
+        found = self.block.create_var(dtype=value["dtype"])
+        inputs, attrs = {"W": table, "Ids": ids}, {"is_sparse": True}
+        self.block.append_op(type="lookup_table", inputs=inputs, outputs={"Out": found}, attrs=attrs)
+        return self.fluid.gradients([found], [table], [variable])[0]  # Nothing else makes sparse rows on both sides.
 
     def dense(self, variable):
         if variable.type != self.fluid.core.VarDesc.VarType.SELECTED_ROWS:
@@ -97,11 +101,11 @@ class Graph:
         for slot in self.call["through"]:
             for i, variable in enumerate(self.outputs[slot]):
                 result = results[f"{slot}.{i}"]
-                if result["dtype"] != "float32":
+                if result["dtype"] != "float32" or not result["bytes"]:  # Paddle fetches no type without elements.
                     continue
-                if hasattr(variable.desc, "set_shape"):  # Paddle's own guess may be wrong.
+                if self.is_paddle:  # Its own guess may be wrong.
                     variable.desc.set_shape(result["shape"])
-                weights = self.declare(encode(random.uniform(-1, 1, result["shape"]).astype("float32")))
+                weights = self.declare(encode(random.uniform(-1, 1, result["shape"]).astype("float32")), variable.shape)
                 weights.stop_gradient = True
                 terms.append(layers.reduce_sum(layers.elementwise_mul(variable, weights)))
         sources = {}

@@ -1,7 +1,7 @@
 """Feeds every op empty, zero-length, mismatched and out-of-range inputs. Each must give a result or a clear error.
 
-An op with a row starts from that row's cases, and any other from its schema. Where a call gives a result, its gradient
-runs too. `scripts/test sweep` builds the runner under AddressSanitizer and UBSan, and starts this.
+An op with a row starts from that row's cases, and any other from starts.py or its schema. Where a call gives a
+result, its gradient runs too. `scripts/test sweep` builds the runner under ASan and UBSan, and starts this.
 """
 
 import argparse
@@ -22,17 +22,28 @@ from oarlock import _core
 from operators.trial import OPS, schema_of
 from operators.variations import changes
 from operators.variations.calls import Call
+from operators.variations.starts import starts
 
 # A larger block of memory than this counts as a finding: its size came from an input that nobody checked.
 SANITIZERS = {"ASAN_OPTIONS": "max_allocation_size_mb=256:handle_abort=1", "UBSAN_OPTIONS": "print_stacktrace=1"}
 MOST_CRASHES = 5  # Of one op. Then its other calls are skipped.
+# No call by itself need get past the checks of these. The first run as part of a gradient, and the next only with
+# a block. The runner lacks the rest, which need a cluster or Python.
+NEVER_ALONE = r"\w+_backward|while|conditional_block|recurrent|block_grad|(put_)?time_step|pull|push|rows_by_id|py_func"
+FINE = ["error", "result", "gradient"]
 
 
 def hostile_calls(op_type, count, random):
-    starts = [(op, case) for op in OPS if op.type == op_type for case in op.cases]
+    cases = [(op, case) for op in OPS if op.type == op_type for case in op.cases]
+    has_start = any(each.type == op_type for each in starts())
     for _ in range(count):
-        call = Call.of(*changes.pick(random, starts), random) if starts else changes.from_schema(op_type, random)
-        for _ in range(changes.pick(random, [1, 1, 1, 2, 2, 3] if starts else [0, 1, 2])):
+        if cases:
+            call = Call.of(*changes.pick(random, cases), random)
+        elif has_start and random.random() < 0.8:
+            call = next(each for each in starts() if each.type == op_type)
+        else:
+            call = changes.from_schema(op_type, random)
+        for _ in range(changes.pick(random, [1, 1, 1, 2, 2, 3] if cases or has_start else [0, 1, 2])):
             changes.pick(random, changes.HOSTILE)(call, random)
         yield call
 
@@ -97,8 +108,13 @@ def main():
         lines = [encoded(call, random) for call in calls]
         with tempfile.TemporaryDirectory() as folder:
             verdicts, reports = verdicts_on(options.runner, lines, folder)
+        # An array cannot be a loss.
+        wanted = "gradient" if _core.op_has_gradient(op_type) and op_type != "lod_tensor_to_array" else "result"
+        if not {wanted, "gradient"} & set(verdicts) and not re.fullmatch(NEVER_ALONE, op_type):
+            print(f"{op_type}: no call gave a {wanted}, so its kernels were not tried")
+            totals["finding"] += 1
         for verdict in dict.fromkeys(verdicts):
-            is_fine, at = verdict in ("result", "error"), verdicts.index(verdict)
+            is_fine, at = verdict in FINE, verdicts.index(verdict)
             totals[verdict if is_fine else "finding"] += verdicts.count(verdict)
             if not is_fine:
                 twists = {key: lines[at][key] for key in ("open_axes", "gradient_shape") if lines[at].get(key, 0) != 0}
@@ -108,9 +124,11 @@ def main():
                     flush=True,
                 )
     print(
-        f"{len(op_types)} ops: {totals['result']} results, {totals['error']} clear errors, {totals['finding']} findings"
+        f"{len(op_types)} ops: {totals['error']} clear errors, {totals['result'] + totals['gradient']} results, ",
+        end="",
     )
-    return 1 if totals["finding"] or not totals["result"] else 0
+    print(f"of which {totals['gradient']} with gradients, and {totals['finding']} findings")
+    return 1 if totals["finding"] else 0
 
 
 if __name__ == "__main__":
