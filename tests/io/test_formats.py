@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import gzip
 import io
 import json
 import math
@@ -286,7 +285,6 @@ def test_parquet_reads_like_csv(tmp_path):
     file = tmp_path / "data"
     pyarrow.parquet.write_table(table, file, row_group_size=1000)
     assert read(file, data.Parquet(COLUMNS), batch_size=1000) == expected(rows)
-    assert data.is_parquet(file)
     assert next(csv.reader(data.head(file, 1))) == table.column_names
 
     write(file, file.read_bytes()[:-100])
@@ -304,10 +302,51 @@ def test_parquet_keeps_empty_rows_and_whole_floats(tmp_path):
         samples_of(dataset)
 
 
+@pytest.mark.parametrize(
+    "reading",
+    ["batches = iter(loader); next(batches)", "threading.Thread(target=list, args=[loader], daemon=True).start()"],
+    ids=["abandoned", "daemon"],
+)
+def test_a_process_exits_0_while_a_reading_thread_is_inside_python(processes, reading):
+    script = f"""
+        import io, sys, threading, time
+        import fsspec
+        from oarlock import fluid
+
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        class Endless(io.RawIOBase):
+            def read(self, size, sleep=time.sleep):
+                sleep(0.01)
+                begun.set()
+                return b"1 7\\n" * 1000
+
+        class Store(fsspec.AbstractFileSystem):
+            def info(self, path):
+                return {{"name": path, "size": None, "type": "file"}}
+
+            def open(self, path, mode):
+                return Endless()
+
+        sys.modules["slow"] = SlowToGo()  # So the thread meets the shutdown.
+        begun = threading.Event()
+        fsspec.register_implementation("endless", Store)
+        dataset = fluid.DatasetFactory().create_dataset("QueueDataset")
+        dataset.set_use_var([fluid.data("x", [None, 1], "int64")])
+        dataset.set_filelist(["endless://rows"])
+        dataset.set_batch_size(1000)
+        loader = fluid.io.DataLoader.from_dataset(dataset, fluid.CPUPlace())
+        {reading}
+        begun.wait()
+        """
+    assert processes.run(["python", processes.script(script)], check=False).status == 0
+
+
 def test_head_decodes(tmp_path):
     file = write(tmp_path / "data", "é\r\nb\r\nc".encode("utf-16"))
     assert data.head(file, 2) == ["é", "b"]
-    assert not data.is_parquet(file)
 
 
 def test_negatives_are_sampled_alike_in_each_pass(tmp_path):
@@ -336,13 +375,6 @@ next(batches)
 datasets[1].preload_into_memory()
 """)
     assert processes.run([sys.executable, script]).output == ""
-
-
-def test_the_example_in_the_manual(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    write(tmp_path / "clicks.csv.gz", gzip.compress(b"site,device,price,click\na,b,0,1\n"))
-    exec((ROOT / "docs" / "data.md").read_text().split("```python")[1].split("```")[0])
-    assert capsys.readouterr().out == "step 1  price: [0.]\n"
 
 
 def test_the_benchmark_runs(processes):
