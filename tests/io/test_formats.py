@@ -341,7 +341,7 @@ def test_a_process_exits_0_while_a_reading_thread_is_inside_python(processes, re
         {reading}
         begun.wait()
         """
-    assert processes.run(["python", processes.script(script)], check=False).status == 0
+    assert processes.run(["python", processes.script(script)]).output == ""
 
 
 def test_head_decodes(tmp_path):

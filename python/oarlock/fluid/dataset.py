@@ -197,6 +197,10 @@ class DatasetBase:
                 if self._resumption is not None and not self._resumption.reaches(self._passes + 1):
                     self._resumption = None
             yield data
+        except Error:
+            if not stop.alive:  # The exit stopped a daemon thread's pass. A traceback now could abort the interpreter.
+                raise SystemExit from None
+            raise
         finally:
             stop()
         if train:
