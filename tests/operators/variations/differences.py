@@ -314,6 +314,7 @@ REFUSALS = {
     "lod_reset": "the lengths of LoD level 0 add up to",
     "logical_(and|or|xor)": "does not fit into",
     "shuffle_batch": "the seed must be one number",
+    "sequence_topk_avg_pooling": "each k must be positive",
     "sgd|momentum|adagrad|adam|lamb|rmsprop|ftrl": "must have the parameter's shape",
     "split": "the sections do not add up",
     "unique": "stands where int32 or int64 is needed",

@@ -1,4 +1,4 @@
-"""Valid calls of the ops that have no row, and whose inputs chance would not make fit: tables, arrays and beams."""
+"""Valid calls of the ops that have no row, and whose inputs chance would not make fit."""
 
 import numpy as np
 
@@ -37,7 +37,10 @@ def starts():
         return make(*shape, lod=[[2, 2], [1, 1, 1, 1]], **kind)
 
     choosing = {"beam_size": 2, "end_id": 1}
+    sums = {f"in_sum_{i}": floats(2, 3) for i in (1, 2, 3)}
+    counts = {f"in_{name}": ids(1) for name in ("num_accumulates", "old_num_accumulates", "num_updates")}
     return [
+        call("average_accumulates", param=floats(2, 3), **sums, **counts, min_average_window=1, max_average_window=2),
         call("lookup_hash_table", W=table(), Ids=ids(4, 1), padding=[2]),
         call("hash_table_usage", Ids=ids(4, 1, lod=[[1, 3]]), Click=ids(2, 1), Earlier=usage()),
         call("hash_table_read", {"State": 0}, W=table(), Grad=gradient()),
