@@ -62,7 +62,12 @@ OPS = [
     ),
     Op("elementwise_div", broadcasting(divide), [*FLOATS, *WHOLE, LEAST_OVER_MINUS_ONE], BY_ZERO),
     Op("elementwise_mod", broadcasting(np.mod), [*FLOATS[:3], *WHOLE, LEAST_OVER_MINUS_ONE], BY_ZERO),
-    Op("elementwise_floordiv", broadcasting(np.floor_divide), WHOLE, BY_ZERO),
+    Op(
+        "elementwise_floordiv",
+        broadcasting(np.floor_divide),
+        [*WHOLE, case(X=ints([[7, 8], [0, 9]]), Y=ints([2, 3]))],
+        BY_ZERO,
+    ),
     Op("elementwise_max", broadcasting(np.maximum), FLOATS + WHOLE),
     Op("elementwise_min", broadcasting(np.minimum), FLOATS + WHOLE),
     Op("elementwise_pow", broadcasting(np.power), [*FLOATS, case(X=ints([-3, 0, 7]), Y=ints([3, 0, 22]))]),

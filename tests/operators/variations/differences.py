@@ -39,12 +39,13 @@ COMPARISONS = "(less|greater)_(than|equal)|equal|not_equal"
 REDUCTIONS = "reduce_(sum|mean|max|min|prod|all|any)"
 DRAWN = "Random numbers come from another generator"
 OVERRUN = "Paddle reads eight elements at once, and so runs into the padding at the end of a row"
+CANCELLED = "Two terms cancel, and leave their rounding"
 
 DIFFERENCES = [
     # Results that are left to chance.
     Difference(
         "dropout",
-        "(Out|Mask) values|program results",
+        "(Out|Mask|X@GRAD) values|program results",
         DRAWN,
         lambda dropout_prob, is_test, **_: not is_test and 0 < dropout_prob < 1,
     ),
@@ -104,7 +105,10 @@ DIFFERENCES = [
         lambda X, Y, **_: X.shape != Y.shape,
     ),
     Difference(
-        "split", "Out shape", "Given both, Paddle goes by num", lambda num, sections, **_: num > 0 and len(sections) > 0
+        "split",
+        "Out (shape|values)",
+        "Given both, Paddle goes by num",
+        lambda num, sections, **_: num > 0 and len(sections) > 0,
     ),
     Difference("split", r"Out \w+", "Paddle's op takes no negative axis", lambda axis, **_: axis < 0),
     Difference("slice", r"Out \w+", "Paddle passes over a negative axis", lambda axes, **_: min(axes) < 0),
@@ -123,6 +127,15 @@ DIFFERENCES = [
         "Output shape",
         "Paddle gives the row -1 for a batch of only blanks",
         lambda Input, blank, **_: (Input == blank).all(),
+    ),
+    Difference(
+        rf"elementwise_\w+|{COMPARISONS}",
+        "(Out|[XY]@GRAD) (shape|values)",
+        "Paddle heeds `axis` even if the ranks are equal",
+        lambda X, Y, axis, **_: X.ndim == Y.ndim and X.shape != Y.shape and axis > 0,
+    ),
+    Difference(
+        "tdm_sampler", "(Out|Labels|Mask) shape", "Paddle counts rows, not items", lambda X, **_: X.size != len(X)
     ),
     # Values.
     Difference(
@@ -269,6 +282,8 @@ DIFFERENCES = [
         "Paddle passes one on from a window of padding alone",
         lambda ksize, paddings, **_: any(np.greater_equal(paddings, ksize)),
     ),
+    Difference("norm", "X@GRAD values", CANCELLED, lambda X, axis, **_: X.shape[axis] == 1),
+    Difference("cos_sim", "[XY]@GRAD values", CANCELLED, lambda X, **_: X.size == len(X)),
     Difference("reduce_prod", "X@GRAD values", "Paddle divides by 0", lambda X, **_: (X == 0).any()),
     Difference(
         "reduce_sum",
@@ -309,11 +324,13 @@ REFUSALS = {
     r"\w*conv2d\w*|\w*pool2d\w*": r"(paddings|dilations|ksize) must be from \d to \d+, not (0|-\d)",
     "ctc_align|edit_distance|sequence_mask|sequence_slice": "must hold one number for each of the",
     "filter_by_instag": "Ins_tag must be one column",
-    "gather_tree": r"the parent \d+ at position \d+ is outside",
+    "gather_tree": r"the parent \d+ at position \d+ is outside|both must have one shape",
     "generate_proposals": "(ImInfo|BboxDeltas) is .* but must be|must hold 4 numbers for each",
     "lod_reset": "the lengths of LoD level 0 add up to",
     "logical_(and|or|xor)": "does not fit into",
     "shuffle_batch": "the seed must be one number",
+    "pad2d": "a padding must be from 0",
+    "reshape2": "the gradient does not fit the shape",  # The attribute contradicts the tensor that gives the shape.
     "sequence_topk_avg_pooling": "each k must be positive",
     "sgd|momentum|adagrad|adam|lamb|rmsprop|ftrl": "must have the parameter's shape",
     "split": "the sections do not add up",

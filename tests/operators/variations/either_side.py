@@ -12,8 +12,12 @@ import sys
 
 import numpy as np
 
-# Attributes that Oarlock has no use for, as Paddle's layers set them. Paddle's `gather` is right only with its own.
-PADDLE_ATTRIBUTES = {"nearest_interp": {"interp_method": "nearest"}, "gather": {"overwrite": False}}
+# What Paddle's layers set, where the defaults of its ops would not do. Its `gather` is right only with this.
+PADDLE_ATTRIBUTES = {
+    "nearest_interp": {"interp_method": "nearest"},
+    "gather": {"overwrite": False},
+    "affine_channel": {"data_layout": "NCHW"},
+}
 
 
 def decode(value):
@@ -54,7 +58,7 @@ class Graph:
         }
         attrs = dict(call["attrs"])
         if self.is_paddle:
-            attrs.update(PADDLE_ATTRIBUTES.get(call["type"], {}))
+            attrs = {**PADDLE_ATTRIBUTES.get(call["type"], {}), **attrs}
             proto = fluid.framework.OpProtoHolder.instance().get_op_proto(call["type"])
             for output in proto.outputs:
                 if output.name not in self.outputs and not output.dispensable:
