@@ -53,5 +53,4 @@ function(oarlock_gpu_backend target header)
   target_link_libraries(${target} PRIVATE oarlock_framework_archive)
   target_link_options(${target} PRIVATE LINKER:--gc-sections LINKER:--no-undefined LINKER:--as-needed
                       LINKER:--exclude-libs,ALL)
-  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endfunction()

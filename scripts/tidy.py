@@ -39,9 +39,12 @@ def changed_files() -> list[str]:
 def prepare_commands() -> dict[str, str]:
     """Writes the compile commands for Clang. Returns each source's, without the checkout's place."""
     text = GCC_ONLY.sub("", Path("build/release/compile_commands.json").read_text())
+    # An op's file is compiled for the stand-in too. The CPU's command comes last, and so is the one that stays.
+    ordered = sorted(json.loads(text), key=lambda entry: "-DOARLOCK_GPU" not in entry["command"])
+    entries = {Path(entry["file"]).resolve(): entry for entry in ordered}
     Path("build/tidy").mkdir(exist_ok=True)
-    Path("build/tidy/compile_commands.json").write_text(text)
-    known = {Path(entry["file"]).resolve(): entry["command"].replace(str(ROOT), "") for entry in json.loads(text)}
+    Path("build/tidy/compile_commands.json").write_text(json.dumps(list(entries.values())))
+    known = {path: entry["command"].replace(str(ROOT), "") for path, entry in entries.items()}
     folders = [folder for folder in Path().glob("[!.]*") if folder.is_dir() and folder.name != "build"]
     # For a source that CMake does not build, such as a fuzz target, clang-tidy borrows a neighbour's command.
     return {

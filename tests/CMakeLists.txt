@@ -13,6 +13,10 @@ add_executable(call_runner EXCLUDE_FROM_ALL operators/variations/call_runner.cc)
 oarlock_configure(call_runner)
 target_link_libraries(call_runner PRIVATE oarlock_framework oarlock_operators nlohmann_json::nlohmann_json)
 
+# It tells the linter how to read the example. A test builds that against the installed package.
+add_library(predictor_example OBJECT EXCLUDE_FROM_ALL ../examples/predictor/predict.cc)
+target_include_directories(predictor_example PRIVATE ../inference/include)
+
 if(NOT OARLOCK_SANITIZE)
   add_subdirectory(stand_in)
 endif()

@@ -1,6 +1,6 @@
 """The real CUDA back end, as far as it goes on a machine without a GPU."""
 
-import ctypes.util
+import ctypes
 import sys
 
 import pytest
@@ -24,9 +24,16 @@ SCRIPT = """
 """
 
 
+def has_driver():
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
 @pytest.mark.skipif(not devices.CUDA.exists(), reason="`scripts/test gpu` builds the CUDA back end, if nvcc is there")
 def test_it_has_every_kernel_and_says_what_is_missing(processes):
     environment = {"OARLOCK_GPU_LIBRARY": devices.CUDA, "CUDA_VISIBLE_DEVICES": ""}
     output = processes.run([sys.executable, processes.script(SCRIPT)], check=False, env=environment).output
-    missing = "the NVIDIA driver" if ctypes.util.find_library("cuda") else "no NVIDIA driver is installed"
+    missing = "the NVIDIA driver" if has_driver() else "no NVIDIA driver is installed"
     assert f"Error: cannot use GPU 0: {missing}" in output
