@@ -154,6 +154,7 @@ struct HardSigmoid : Smooth<HardSigmoid, float, float> {
     const T line = slope * x + offset;
     return line < 0 ? 0 : line > 1 ? 1 : line;
   }
+  // NOLINTNEXTLINE(misc-redundant-expression): it takes y for an integer.
   static HOST_DEVICE auto back(auto y, auto dy, auto slope, auto /*offset*/) { return y > 0 && y < 1 ? dy * slope : 0; }
 };
 OARLOCK_REGISTER_SMOOTH(HardSigmoid);

@@ -113,7 +113,7 @@ struct Pool2d {
           const T value = image[i * columns.input + j];
           if (pooling.largest) {
             result = value > result ? value : result;
-            sum = value != value ? value : sum;  // A NaN is not lost among the comparisons.
+            sum = std::isnan(value) ? value : sum;  // A NaN is not lost among the comparisons.
           } else {
             sum += value;
           }

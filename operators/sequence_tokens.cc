@@ -127,7 +127,7 @@ class ChunkScheme {
     int64_t first;
     int64_t last;
     int64_t type;
-    auto operator<=>(const Chunk&) const = default;
+    auto operator<=>(const Chunk&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   ChunkScheme(const std::string& name, int64_t types) : types_(types) {

@@ -16,7 +16,7 @@ struct RowsOf {
   size_t input = 0;
   bool sequences = false;
 
-  auto operator<=>(const RowsOf&) const = default;
+  auto operator<=>(const RowsOf&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 class BatchLayout {
