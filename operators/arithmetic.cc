@@ -1,4 +1,5 @@
 // Copies, conversions, scaling and sums.
+#include "operators/conversion.h"
 #include "operators/host_access.h"
 #include "operators/scalar_math.h"
 #include "operators/sparse.h"
@@ -51,7 +52,7 @@ struct Cast {
   }
   template <class Device, class T, class R>
   static void convert(Device& device, In<T> x, Out<R> out) {
-    device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = static_cast<R>(x[i]); });
+    device.map(x.size(), [=] HOST_DEVICE(int64_t i) { out[i] = cast_element<R>(x[i]); });
   }
 };
 OARLOCK_REGISTER_OP(Cast, float, double, int32_t, int64_t, uint8_t, bool);
@@ -69,9 +70,9 @@ struct Scale {
   static void run(Device& device, const Variable& input, float scale, float bias, bool bias_after, Variable& output) {
     const In<T> x(input.tensor());
     const Out<T> out = values_like<T>(device, input, output);
-    const T factor = static_cast<T>(scale);
-    const T before = static_cast<T>(bias_after ? 0 : bias);
-    const T after = static_cast<T>(bias_after ? bias : 0);
+    const T factor = converted<T>(scale);
+    const T before = converted<T>(bias_after ? 0 : bias);
+    const T after = converted<T>(bias_after ? bias : 0);
     device.map(x.size(), [=] HOST_DEVICE(int64_t i) {
       out[i] = wrapping_sum(wrapping_product(factor, wrapping_sum(x[i], before)), after);
     });
@@ -89,7 +90,8 @@ struct Increment {
   static void grad(Gradient& g) { g.set("X", g.op("assign", {g.of("Out")})); }
   template <class Device, class T>
   static void run(Device& device, In<T> x, float step, Out<T> out) {
-    device.map(1, [=] HOST_DEVICE(int64_t i) { out[i] = wrapping_sum(x[i], static_cast<T>(step)); });
+    const T term = converted<T>(step);
+    device.map(1, [=] HOST_DEVICE(int64_t i) { out[i] = wrapping_sum(x[i], term); });
   }
 };
 OARLOCK_REGISTER_OP(Increment, float, double, int32_t, int64_t);

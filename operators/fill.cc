@@ -5,6 +5,7 @@
 
 #include "framework/initializer.h"
 #include "framework/op.h"
+#include "operators/conversion.h"
 #include "operators/integers.h"
 
 namespace oarlock {
@@ -43,15 +44,6 @@ struct BatchShaped {
     return {dtype, shape};
   }
 };
-
-template <class T>
-T converted(double value) {
-  if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-    const double limit = std::ldexp(1.0, std::numeric_limits<T>::digits);
-    require(value >= -limit && value < limit, "{} does not fit into {}", value, dtype_of<T>());
-  }
-  return static_cast<T>(value);
-}
 
 // Fluid's files hold `value` in 32 bits, and so repeat it as text.
 template <class T>

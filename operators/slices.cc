@@ -1,4 +1,5 @@
 // Boxes inside an array: slicing, cropping, padding and mirroring.
+#include "operators/conversion.h"
 #include "operators/gradient_rules.h"
 #include "operators/integers.h"
 #include "operators/layout.h"
@@ -238,7 +239,7 @@ struct Pad {
   static void run(Device& device, In<T> x, const Ints& paddings, float value, Out<T> out) {
     Box box(x.shape());
     for (size_t k = 0; k < paddings.size(); k += 2) box.corner[static_cast<int>(k / 2)] = paddings[k];
-    write_box(device, x.data(), box, static_cast<T>(value), out);
+    write_box(device, x.data(), box, converted<T>(value), out);
   }
 };
 OARLOCK_REGISTER_OP(Pad, float, double, int32_t, int64_t);
@@ -255,7 +256,7 @@ struct PadLike {
   static void grad(Gradient& g) { g.set("Y", g.op("crop", {g.of("Out"), g.value("Y")})); }
   template <class Device, class T>
   static void run(Device& device, const Variable& /*x*/, In<T> y, float value, Out<T> out) {
-    write_box(device, y.data(), Box(y.shape()), static_cast<T>(value), out);
+    write_box(device, y.data(), Box(y.shape()), converted<T>(value), out);
   }
 };
 OARLOCK_REGISTER_OP(PadLike, float, double, int32_t, int64_t);

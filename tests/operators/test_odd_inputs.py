@@ -93,3 +93,13 @@ def test_adaptive_maxima_use_the_op_that_paddle_runs_rightly():
     assert fluid.default_main_program().global_block().ops[-1].type == "max_pool2d_with_index"
     with pytest.raises(ValueError, match="needs the pool_type 'max'"):
         L.adaptive_pool2d(images, [1, 2], "avg", require_index=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [("int32", [-1, 300, *[-(2**31)] * 3]), ("int64", [-1, 300, *[-(2**63)] * 3]), ("uint8", [255, 44, 0, 0, 0])],
+)
+def test_a_cast_of_floats_that_do_not_fit_is_the_same_on_every_device(dtype, expected):
+    result = fluid.layers.cast(fluid.data("x", [5], "float32"), dtype)
+    feed = {"x": np.float32([-1.5, 300, 1e30, -np.inf, np.nan])}
+    assert fluid.Executor().run(feed=feed, fetch_list=[result])[0].tolist() == expected

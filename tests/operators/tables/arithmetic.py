@@ -37,13 +37,13 @@ OPS = [
             case(X=ROWS, scale=3.0),
             case(X=NO_ROWS, scale=3.0),
         ],
-        {"bias cannot be added": case(X=ROWS, bias=1.0)},
+        {"bias cannot be added": case(X=ROWS, bias=1.0), "does not fit into int64": case(X=ints([1]), scale=1e30)},
     ),
     Op(
         "increment",
         lambda X, step=1: X + step,
         [case(X=(1,), step=0.5), case(X=ints([2**40]))],
-        {"one number": case(X=(2,))},
+        {"one number": case(X=(2,)), "does not fit into int64": case(X=ints([1]), step=-1e30)},
     ),
     Op(
         "sum",

@@ -198,7 +198,11 @@ OPS = [
             case(X=(0, 3), paddings=[0, 0, 0, 1]),
             case(X=ints([1]), paddings=[1, 1]),
         ],
-        {"two paddings": case(X=(2, 3), paddings=[1, 1]), "-1 is out of range": case(X=(2,), paddings=[-1, 1])},
+        {
+            "two paddings": case(X=(2, 3), paddings=[1, 1]),
+            "-1 is out of range": case(X=(2,), paddings=[-1, 1]),
+            "does not fit into int64": case(X=ints([1]), paddings=[1, 1], pad_value=1e30),
+        },
     ),
     Op(
         "pad_constant_like",
