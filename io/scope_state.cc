@@ -138,6 +138,11 @@ class ScopeRestore : public Restore {
 
   void finish() override {
     start();
+    for (size_t i = 0; i < entries_.size(); ++i) {
+      if (entries_[i].meta.dtype != DType::kBool || entries_[i].meta.kind == VarKind::kResource) continue;
+      // A file may hold any byte, but C++ takes a bool for 0 or 1.
+      for (std::byte& byte : variables_[i]->tensor().mutable_bytes()) byte = std::min(byte, std::byte{1});
+    }
     finished_ = true;
     scope_.set_damaged("");
   }

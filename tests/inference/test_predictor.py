@@ -186,6 +186,17 @@ def test_every_cut_and_changed_byte_of_a_model_gives_an_error_or_a_model(regress
     assert refused > 300
 
 
+def test_any_byte_but_0_in_a_stored_bool_is_true(tmp_path):
+    def build():
+        x, mask = fluid.data("x", [1], "float32"), layers.create_global_var([1], True, "bool", True, name="mask")
+        return [x], [layers.cast(layers.logical_xor(x > 0, mask), "float32")]
+
+    folder = models.export(tmp_path / "model", build)
+    (folder / "oarlock-manifest.json").unlink()
+    (folder / "mask").write_bytes((folder / "mask").read_bytes()[:-1] + b"\5")
+    assert [predict(load(folder), np.float32([x])).tolist() for x in (-1, 1)] == [[1], [0]]
+
+
 def test_damage_is_named(regression, tmp_path):
     with pytest.raises(IoError, match="does not exist"):
         load(tmp_path / "absent")

@@ -113,6 +113,8 @@ def _server_rank(environment: Environment, endpoints: list[str]) -> int:
 
 
 def _addresses(host: str) -> set[object]:
+    if host == "localhost":  # Also on a system without /etc/hosts.
+        return {"127.0.0.1", "::1"}
     try:
         return {entry[4][0] for entry in socket.getaddrinfo(host.strip("[]"), None)}
     except (OSError, UnicodeError):
