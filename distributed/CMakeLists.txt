@@ -5,6 +5,7 @@ set_source_files_properties(cluster_ops.cc gradients.cc PROPERTIES COMPILE_OPTIO
 add_executable(trainer trainer_main.cc)
 oarlock_link(trainer)
 target_link_libraries(trainer PRIVATE gflags)
+target_compile_definitions(trainer PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
 if(SKBUILD)
   install(TARGETS trainer RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
 else()

@@ -132,6 +132,7 @@ int main(int argc, char** argv) {
       "  trainer --role=pserver --endpoint=HOST:PORT --servers=HOST:PORT,... --trainers=N [--load=DIR]\n"
       "  trainer --role=trainer --main_program=FILE --startup_program=FILE --slots=NAME,... [FLAGS] FILES\n"
       "A server ignores a trainer's flags and files, so one command line can serve for a whole job.");
+  gflags::SetVersionString(OARLOCK_VERSION);
   gflags::ParseCommandLineNonHelpFlags(&argc, &argv, true);
   if (oarlock::is_set("help") || oarlock::is_set("helpshort")) {
     gflags::ShowUsageWithFlagsRestrict("trainer", "trainer_main");

@@ -12,6 +12,7 @@
 #include "distributed/memory_limit.h"
 #include "framework/thread_pool.h"
 #include "serving/listeners.h"
+#include "serving/model_service.h"
 #include "serving/updater.h"
 
 DEFINE_int32(port, 0, "The port for HTTP. Required");
@@ -198,7 +199,9 @@ int main(int argc, char** argv) {
     oarlock::serving::print_help();
     return 0;
   }
+  gflags::SetVersionString(oarlock::serving::server_version());
   gflags::ParseCommandLineNonHelpFlags(&argc, &argv, true);
+  gflags::HandleCommandLineHelpFlags();
   try {
     oarlock::serving::serve({argv + 1, argv + argc});
   } catch (const std::exception& error) {

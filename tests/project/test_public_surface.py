@@ -123,6 +123,11 @@ def test_a_type_checker_knows_the_api(processes, tmp_path):
     assert re.findall(r"^user.py:(\d+): error", output, re.M) == ["14", "15", "16", "17", "18"]
 
 
+@pytest.mark.parametrize("program", ["oarlock", "oarlock serve", "trainer"])
+def test_every_program_tells_the_release(processes, program):
+    assert processes.run([*program.split(), "--version"]).output.split()[-1] == oarlock.__version__
+
+
 def test_the_versions_are_those_on_the_page(tmp_path):
     def stored(pattern):
         return json.loads(next((tmp_path / "out").glob(pattern)).read_text())
