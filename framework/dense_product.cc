@@ -205,8 +205,26 @@ class DenseProduct {
     }
   }
 
+  // Goes along a few rows at a time, since a large operand comes from memory, which serves long runs best.
+  void pack_narrow_panels(float* to, const float* from, int64_t depth, int64_t columns) const {
+    constexpr int64_t kWidth = 16;
+    constexpr int64_t kRows = 4;
+    for (int64_t first = 0; first < depth; first += kRows) {
+      const int64_t last = std::min(depth, first + kRows);
+      for (int64_t column = 0; column < columns; column += kWidth) {
+        for (int64_t i = first; i < last; ++i) {
+          __builtin_prefetch(from + (i + 2 * kRows) * n_ + column);
+          std::memcpy(to + column * depth + i * kWidth, from + i * n_ + column, kWidth * sizeof(float));
+        }
+      }
+    }
+  }
+
   void pack_panels(float* to, int64_t k, int64_t depth, int64_t first_column, int64_t count) const {
-    for (int64_t column = first_column; column < first_column + count; column += kernel_.columns) {
+    const int64_t packed = !right_.transposed && kernel_.columns == 16 ? count / 16 * 16 : 0;
+    pack_narrow_panels(to, right_.data + k * n_ + first_column, depth, packed);
+    to += packed * depth;
+    for (int64_t column = first_column + packed; column < first_column + count; column += kernel_.columns) {
       const int64_t columns = std::min(kernel_.columns, first_column + count - column);
       const int64_t stride = blocks(columns, kernel_.lanes) * kernel_.lanes;
       if (columns < stride) std::fill_n(to, depth * stride, 0.0F);
