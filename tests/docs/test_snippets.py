@@ -19,7 +19,7 @@ NOT_RUN = {
         "cmake -S": "it builds everything anew",
     },
     "docs/architecture.md": {"row_dot": "test_slow_snippets.py runs them"},
-    "docs/benchmarks.md": {"benchmarks/": "they measure, for minutes", "yardstick/": "it needs data that is not here"},
+    "docs/benchmarks.md": {"benchmarks/": "they measure, for minutes"},
     "docs/gpu.md": {"--device gpu": "it needs a GPU", "CUDAPlace": "it needs a GPU", "gpu-bundle": "it needs a GPU"},
     "docs/launching.md": {"mpirun": "it needs MPI and four hosts; tests/launch runs the first line"},
     "docs/serving.md": {

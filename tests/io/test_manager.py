@@ -202,3 +202,9 @@ def test_the_benchmark_of_background_saves_runs(processes, tmp_path):
     script = Path(__file__).parents[2] / "benchmarks/background_save.py"
     run = processes.run([sys.executable, script, "--mib=2", "--hidden=8", "--rounds=1", f"--folder={tmp_path}"])
     assert "paused" in run.output
+
+
+def test_the_benchmark_of_saves_and_loads_runs(processes, tmp_path):
+    script = Path(__file__).parents[2] / "benchmarks/save_load.py"
+    run = processes.run([sys.executable, script, "--mib=2", "--rounds=1", f"--folder={tmp_path}"])
+    assert "of a plain write's" in run.output and "of a plain read's" in run.output
