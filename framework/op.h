@@ -24,10 +24,10 @@
 //   in-place output    (not returned)            Update<T>, or Variable&
 //
 // `run` may also take a Context& anywhere. `infer` returns a Meta, an array of them, or nothing; with a list of
-// outputs it takes Results& anywhere, and appends to it. It runs when
-// the graph is built, with unknown sizes, and before every call of the kernel, which may trust it. The executor sizes
-// the outputs, except sparse rows, resources and those left with an unknown size: the kernel takes these as Variable&.
-// An output never shares memory with an input unless the schema says so.
+// outputs it takes Results& anywhere, and appends to it. It runs when the graph is built, with unknown sizes, and
+// before every call of the kernel, which may trust it. The executor sizes the outputs, except sparse rows, resources
+// and those left with an unknown size: the kernel takes these as Variable&. An output never shares memory with an
+// input unless the schema says so.
 //
 // T is the type of the first input declared T, or else of the first output. `grad` is optional, and so are
 // `static constexpr OpTraits traits` and `static void fuse(Graph&)` (see graph.h).

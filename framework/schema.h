@@ -4,9 +4,9 @@
 //
 // An input's type is T (the type that the kernel is chosen by), `any`, or a dtype such as int64; `?` after it makes the
 // input optional and `[]` a list. An attribute's type is bool, int, long, float, string, ints, longs, floats or
-// strings, and it is required unless it has a default. An output may be a list (`Out[]`), or the same variable as an
-// input
-// (`ParamOut=Param`). A program may leave out any other output; the kernel then writes to a spare variable.
+// strings, and it is required unless it has a default.
+// An output may be a list (`Out[]`), or the same variable as an input (`ParamOut=Param`). A program may leave out any
+// other output; the kernel then writes to a spare variable.
 #pragma once
 
 #include <optional>
