@@ -183,7 +183,7 @@ def from_dict(description: Mapping[str, Any]) -> Format:
 
 
 def head(path: str | os.PathLike[str], count: int = 10, encoding: str | None = None) -> list[str]:
-    """The first lines of a file, unpacked and decoded as a Dataset would. Parquet comes as CSV with a header."""
+    """The first lines of a file, decompressed and decoded as a Dataset would. Parquet comes as CSV with a header."""
     from oarlock._data import sources
 
     lines = sources.preview(sources.Location(path), encoding).first_lines(count)

@@ -21,8 +21,8 @@ _DELIMITER_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", " ": "spaces
 _MOST_TITLE_LINES = 20
 _ARCHIVES = {
     "PK\x03\x04": "a zip archive or a workbook",
-    r"BZh\d1AY": "packed with bzip2",
-    ".7zXZ\0": "packed with xz",
+    r"BZh\d1AY": "compressed with bzip2",
+    ".7zXZ\0": "compressed with xz",
     ".{100,257}ustar[\0 ]": "a tar archive",
 }
 # Formats of this field that would pass for a table.
@@ -132,7 +132,7 @@ def _require_text(path: str, lines: list[str]) -> None:
     """Or else the guesses about such a file would be blamed. A few lines of junk are left to the reader."""
     for start, what in _ARCHIVES.items():
         if lines and re.match(start, lines[0]):
-            raise Error(f"{path} is {what}. Save its table as text, which may be packed with gzip or zstd")
+            raise Error(f"{path} is {what}. Save its table as text, which may be compressed with gzip or zstd")
     if 2 * sum(bool(re.search(r"[\0\x02-\x08\x0e-\x1f]", line)) for line in lines) > len(lines):
         raise Error(f"{path} is not text. If it is UTF-16 without a byte-order mark, give --encoding utf-16le")
 
