@@ -34,6 +34,19 @@ def test_verify_names_each_bad_file(tmp_path, run, processes):
     assert "no checksums" in run("verify", ".", status=1)
 
 
+def test_a_folder_above_the_saves_is_not_called_damaged(tmp_path, run):
+    exe, _ = start()
+    CheckpointManager("out/checkpoints").save(exe)
+    fluid.io.save_params(exe, "out/model")
+    os.mkdir("out/logs")
+    for words in (["verify", "out"], ["inspect", "out"], ["diff", "out", "out/model"], ["export", "out", "plain"]):
+        output = run(*words, status=1)
+        assert output.endswith(f"There are saves in {tmp_path}/out/checkpoints, {tmp_path}/out/model\n")
+        assert "DAMAGED" not in output
+    os.remove("out/checkpoints/checkpoint-000001/oarlock-manifest.json")
+    assert "checkpoint-000001: DAMAGED" in run("verify", "out/checkpoints", status=1)
+
+
 def test_inspect(run):
     CheckpointManager("root").save(start()[0], state={"day": 3, "best": np.inf})
     summary = json.loads(run("inspect", "--json", "root"))

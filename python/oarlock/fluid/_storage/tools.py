@@ -25,17 +25,41 @@ def _opened(place: Place) -> tuple[Place, Any]:
     return Place(place.fs, os.fsdecode(saved.folder)), saved
 
 
+def _saves_in(place: Place) -> list[Place]:
+    """The folder itself if it has a manifest, and else its checkpoints."""
+    if _core.MANIFEST_NAME in place.names():
+        return [place]
+    numbers = _core.CheckpointRoot(place.fs, place.encoded).numbers()
+    return [place.child(_core.CheckpointRoot.name(number)) for number in numbers]
+
+
+def _saves_below(place: Place) -> str:
+    """A hint for one who gave a folder too high, such as the output of `oarlock train`."""
+    found = []
+    for child in (place.child(name) for name in sorted(place.names()) if not name.startswith(".")):
+        with contextlib.suppress(IoError):
+            if child.is_folder() and _saves_in(child):
+                found.append(child.path)
+    return f". There are saves in {', '.join(found[:5])}" if found else ""
+
+
 def _no_manifest(place: Place) -> IoError:
-    return IoError(f"{place.child(_core.MANIFEST_NAME)} is missing, so there are no checksums to go by")
+    missing = place.child(_core.MANIFEST_NAME)
+    return IoError(f"{missing} is missing, so there are no checksums to go by{_saves_below(place)}")
+
+
+def _no_variables(place: Place) -> Error:
+    return Error(f"{place} holds no saved variables{_saves_below(place)}")
 
 
 def verify(place: Place) -> Iterator[tuple[Place, list[str]]]:
     """Each save under the path, and its problems."""
     if not place.is_folder():
         raise IoError(f"the folder {place} does not exist")
-    numbers = [] if _core.MANIFEST_NAME in place.names() else _core.CheckpointRoot(place.fs, place.encoded).numbers()
+    if not (folders := _saves_in(place)):
+        raise _no_manifest(place)  # It may be PaddlePaddle's, or no save at all, so it is not called damaged.
     whole = set()  # The ids of checkpoints, so that a base is not read again for each of its deltas.
-    for folder in [place.child(_core.CheckpointRoot.name(number)) for number in numbers] or [place]:
+    for folder in folders:
         try:
             saved = _core.SavedState(folder.fs, folder.encoded)
             if saved.manifest is None:
@@ -62,7 +86,7 @@ def inspect(path: Place) -> dict[str, Any]:
     loading.add_plain_files(place, saved, plain)
     records += [(name, each.source.record) for name, each in sorted(plain.stored.items()) if name not in listed]
     if saved.manifest is None and not records:
-        raise Error(f"{place} holds no saved variables")
+        raise _no_variables(place)
     for file, record in records:
         entry = record.entry
         described = {"name": entry.name, "kind": _KINDS[entry.kind], "dtype": entry.dtype, "shape": entry.shape}
@@ -107,7 +131,7 @@ class _Values:
                         (file, loading.describe_stored(each, False, f"{file}[{i}]")) for i, each in enumerate(later, 1)
                     ]
         if not found:
-            raise Error(f"{place} holds no saved variables")
+            raise _no_variables(place)
         names = [each.name for _, each in found]
         self.stored = {
             each.name if names.count(each.name) == 1 else f"{file}: {each.name}": each for file, each in found
