@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "distributed/flags.h"
 #include "distributed/grpc_transport.h"
 #include "distributed/hosting.h"
 #include "distributed/log.h"
@@ -33,7 +34,14 @@ DEFINE_string(save, "", "A folder for trainer 0 to save the persistables in, at 
 namespace oarlock {
 namespace {
 
-bool is_set(const char* flag) { return gflags::GetCommandLineFlagInfoOrDie(flag).current_value == "true"; }
+void print_help() {
+  std::puts(
+      "Usage: trainer --role=pserver --endpoint=HOST:PORT --servers=HOST:PORT,... --trainers=N [--load=DIR]\n"
+      "       trainer --role=trainer --main-program=FILE --startup-program=FILE --slots=NAME,... [OPTIONS] FILES\n\n"
+      "  Be one process of a job, with no Python.\n"
+      "  A server ignores a trainer's flags and files, so one command line can serve for a whole job.\n\nOptions:");
+  print_flags(__FILE__);
+}
 
 std::string flag_or_environment(const std::string& flag, const char* variable) {
   return flag.empty() ? environment_text(variable) : flag;
@@ -91,6 +99,9 @@ ClientOptions place_of_trainer() {
   if (options.endpoints.empty()) {
     require(FLAGS_trainers <= 1 && FLAGS_trainer_id <= 0 && environment_number("PADDLE_TRAINERS_NUM", 1, 1, 1e6) == 1,
             "several trainers need servers: give --servers or PADDLE_PSERVERS_IP_PORT_LIST");
+    require(environment_text("PADDLE_PSERVERS").empty(),
+            "only scripts read PADDLE_PSERVERS: give --servers or PADDLE_PSERVERS_IP_PORT_LIST, or unset it to train "
+            "alone");
     return embedded_job(FLAGS_load);
   }
   require(FLAGS_load.empty(), "give --load to the servers, not to their trainers");
@@ -101,14 +112,14 @@ ClientOptions place_of_trainer() {
   options.rank =
       FLAGS_trainer_id >= 0 ? FLAGS_trainer_id : static_cast<int>(environment_number("PADDLE_TRAINER_ID", -1, 0, 1e6));
   require(options.rank >= 0 && options.rank < options.trainers,
-          "give this trainer's number, from 0 to {}, with --trainer_id or PADDLE_TRAINER_ID", options.trainers - 1);
+          "give this trainer's number, from 0 to {}, with --trainer-id or PADDLE_TRAINER_ID", options.trainers - 1);
   options.dialer = grpc_dialer(options.endpoints, Credentials::from_environment());
   return options;
 }
 
 void run_trainer(const Names& files) {
   require(!FLAGS_main_program.empty() && !FLAGS_startup_program.empty() && !FLAGS_slots.empty() && !files.empty(),
-          "a trainer needs --main_program, --startup_program, --slots and some files");
+          "a trainer needs --main-program, --startup-program, --slots and some files");
   train({FLAGS_main_program, FLAGS_startup_program, mode_from_name(FLAGS_mode), FLAGS_geo_steps, split(FLAGS_slots),
          files, FLAGS_pipe_command, FLAGS_batch_size, FLAGS_threads, FLAGS_passes, split(FLAGS_fetch),
          FLAGS_print_period, FLAGS_save},
@@ -127,18 +138,10 @@ void run(const Names& files) {
 }  // namespace oarlock
 
 int main(int argc, char** argv) {
-  gflags::SetUsageMessage(
-      "a process of an Oarlock job\n"
-      "  trainer --role=pserver --endpoint=HOST:PORT --servers=HOST:PORT,... --trainers=N [--load=DIR]\n"
-      "  trainer --role=trainer --main_program=FILE --startup_program=FILE --slots=NAME,... [FLAGS] FILES\n"
-      "A server ignores a trainer's flags and files, so one command line can serve for a whole job.");
-  gflags::SetVersionString(OARLOCK_VERSION);
-  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, true);
-  if (oarlock::is_set("help") || oarlock::is_set("helpshort")) {
-    gflags::ShowUsageWithFlagsRestrict("trainer", "trainer_main");
+  if (!oarlock::parse_flags(argc, argv, OARLOCK_VERSION)) {
+    oarlock::print_help();
     return 0;
   }
-  gflags::HandleCommandLineHelpFlags();
   try {
     oarlock::run({argv + 1, argv + argc});
     return 0;

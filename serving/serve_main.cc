@@ -8,6 +8,7 @@
 #include <future>
 
 #include "distributed/access.h"
+#include "distributed/flags.h"
 #include "distributed/log.h"
 #include "distributed/memory_limit.h"
 #include "framework/thread_pool.h"
@@ -44,15 +45,7 @@ void print_help() {
       "Usage: oarlock serve DIR --port PORT [OPTIONS]\n\n"
       "  Serve a saved model over the Open Inference Protocol (KServe v2) and Paddle Serving's HTTP route.\n"
       "  OARLOCK_JOB_TOKEN, OARLOCK_TLS_CERT, OARLOCK_TLS_KEY and OARLOCK_TLS_CA say who may call.\n\nOptions:");
-  std::vector<gflags::CommandLineFlagInfo> flags;
-  gflags::GetAllFlags(&flags);
-  for (gflags::CommandLineFlagInfo& flag : flags) {
-    if (!flag.filename.ends_with("serve_main.cc")) continue;
-    std::ranges::replace(flag.name, '_', '-');
-    const bool has_default = !flag.default_value.empty() && flag.default_value != "0" && flag.type != "bool";
-    fmt::print("  --{:16}{}.{}\n", flag.name, flag.description,
-               has_default ? " Default: " + flag.default_value + "." : "");
-  }
+  print_flags(__FILE__);
 }
 
 template <class T>
@@ -194,14 +187,10 @@ void serve(const Names& words) {
 }  // namespace oarlock::serving
 
 int main(int argc, char** argv) {
-  const auto is_help = [](std::string_view word) { return word == "-h" || word == "--help"; };
-  if (std::any_of(argv + 1, argv + argc, is_help)) {
+  if (!oarlock::parse_flags(argc, argv, oarlock::serving::server_version())) {
     oarlock::serving::print_help();
     return 0;
   }
-  gflags::SetVersionString(oarlock::serving::server_version());
-  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, true);
-  gflags::HandleCommandLineHelpFlags();
   try {
     oarlock::serving::serve({argv + 1, argv + argc});
   } catch (const std::exception& error) {

@@ -14,9 +14,9 @@ for endpoint in "$first" "$second"; do
   pids="$pids $!"
 done
 for id in 0 1; do
-  trainer --role=trainer --trainer_id=$id --servers="$first,$second" --trainers=2 \
-    --main_program=main.pb --startup_program=startup.pb --slots=ids,label \
-    --batch_size=100 --passes=3 --fetch=mean_0.tmp_0 --print_period=50 --save=model part-* &
+  trainer --role=trainer --trainer-id=$id --servers="$first,$second" --trainers=2 \
+    --main-program=main.pb --startup-program=startup.pb --slots=ids,label \
+    --batch-size=100 --passes=3 --fetch=mean_0.tmp_0 --print-period=50 --save=model part-* &
   pids="$! $pids"  # Trainers first: servers wait long for one that could not start.
 done
 for pid in $pids; do

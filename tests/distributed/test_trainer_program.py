@@ -8,7 +8,7 @@ import pytest
 from oarlock import fluid
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "no_python"
-PROGRAMS = ["--main_program=main.pb", "--startup_program=startup.pb"]
+PROGRAMS = ["--main-program=main.pb", "--startup-program=startup.pb"]
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_the_example_learns_and_its_save_loads(prepared, processes):
     fluid.io.load_persistables(fluid.Executor(), str(prepared / "model"), program)
     assert fluid.global_scope().find_var("fc_0.w_0_beta1_pow_acc_0").get_tensor()._get_float_element(0) < 1e-10
 
-    flags = ["--slots=ids,label", "--batch_size=100", "--fetch=mean_0.tmp_0", "--print_period=1"]
+    flags = ["--slots=ids,label", "--batch-size=100", "--fetch=mean_0.tmp_0", "--print-period=1"]
     command = ["trainer", "--role=trainer", *PROGRAMS, *flags, "part-0"]
     assert losses(processes.run(command).output)[0] > 0.6
     assert losses(processes.run([*command, "--load=model", "--mode=async", "--threads=2"]).output)[0] < 0.2
@@ -39,16 +39,28 @@ def test_the_example_learns_and_its_save_loads(prepared, processes):
 def test_bad_flags_and_files_are_explained(prepared, processes):
     (prepared / "short").write_text("4 1 2 3 4 1 0\n4 1 2\n")
     cases = {
-        "needs --main_program": ["part-0"],
-        "there is no file absent": [*PROGRAMS, "--main_program=absent", "--slots=ids,label", "part-0"],
-        "in part-1": [*PROGRAMS, "--main_program=part-1", "--slots=ids,label", "part-0"],
-        "no optimizer ops": [*PROGRAMS, "--main_program=startup.pb", "--slots=learning_rate_0", "part-0"],
+        "needs --main-program": ["part-0"],
+        "there is no file absent": [*PROGRAMS, "--main-program=absent", "--slots=ids,label", "part-0"],
+        "in part-1": [*PROGRAMS, "--main-program=part-1", "--slots=ids,label", "part-0"],
+        "no optimizer ops": [*PROGRAMS, "--main-program=startup.pb", "--slots=learning_rate_0", "part-0"],
         "'clicks'": [*PROGRAMS, "--slots=ids,clicks", "part-0"],
         "there is no mode 'fast'": [*PROGRAMS, "--slots=ids,label", "--mode=fast", "part-0"],
         "several trainers need servers": [*PROGRAMS, "--slots=ids,label", "--trainers=2", "part-0"],
-        "at least 1": [*PROGRAMS, "--slots=ids,label", "--batch_size=0", "part-0"],
+        "at least 1": [*PROGRAMS, "--slots=ids,label", "--batch-size=0", "part-0"],
         "short": [*PROGRAMS, "--slots=ids,label", "short"],
     }
     for message, flags in cases.items():
         process = processes.run(["trainer", "--role=trainer", *flags], check=False)
         assert (process.status, message in process.output) == (1, True), process.output
+
+
+def test_it_does_not_train_alone_while_a_variable_names_servers(prepared, processes):
+    command = ["trainer", "--role=trainer", *PROGRAMS, "--slots=ids,label", "--save=model", "part-0"]
+    process = processes.run(command, check=False, env={"PADDLE_PSERVERS": "127.0.0.1"})
+    assert process.status == 1 and "only scripts read PADDLE_PSERVERS" in process.output
+    assert not (prepared / "model").exists()
+
+
+@pytest.mark.parametrize("flag", ["-h", "--help"])
+def test_help_spells_flags_as_the_other_commands_do(processes, flag):
+    assert re.search(r"^  --batch-size .* Default: 1000\.$", processes.run(["trainer", flag]).output, re.M)
