@@ -24,7 +24,7 @@ data::Column read_column(const Json& column) {
   const std::string separator = column.at("separator");
   require(separator.size() == 1, "a separator must be one character");
   return {column.at("name"),   data::rule_named(column.at("rule").get<std::string>()),
-          column.at("slot"),   column.at("missing"),
+          column.at("slot"),   column.at("fill"),
           column.at("log"),    column.at("boundaries"),
           column.at("salt"),   column.at("size"),
           column.at("offset"), column.at("ignore_case"),

@@ -32,8 +32,8 @@ double logarithm(double x) {
 }  // namespace
 
 Rule rule_named(std::string_view name) {
-  constexpr std::array<std::string_view, 8> kNames = {"ignore",     "number", "bucket", "category",
-                                                      "categories", "id",     "label",  "weight"};
+  constexpr std::array<std::string_view, 8> kNames = {"ignore", "number", "bucket", "category",
+                                                      "list",   "id",     "label",  "weight"};
   const auto* found = std::ranges::find(kNames, name);
   require(found != kNames.end(), "{} is no rule for a column", excerpt(name));
   return static_cast<Rule>(found - kNames.begin());
@@ -52,7 +52,7 @@ CellReader::CellReader(Column column, size_t index, const Slot& slot, Spelling s
           slot.name, slot.floating ? "float32" : "int64");
   require(std::is_sorted(column_.boundaries.begin(), column_.boundaries.end()),
           "the boundaries of column '{}' must ascend", column_.name);
-  require(std::abs(column_.missing) <= std::numeric_limits<float>::max(),
+  require(std::abs(column_.fill) <= std::numeric_limits<float>::max(),
           "the value for the missing cells of column '{}' must be finite", column_.name);
   for (const std::string& word : spelling_.missing) missing_initials_.set(static_cast<unsigned char>(word.c_str()[0]));
 }
@@ -63,7 +63,7 @@ void CellReader::read(std::string_view cell, Samples& samples) {
     case Rule::kIgnore:
       return;
     case Rule::kNumber: {
-      const double value = missing ? column_.missing : number(cell);
+      const double value = missing ? column_.fill : number(cell);
       return samples.add(
           static_cast<float>(column_.log ? std::copysign(logarithm(1 + std::abs(value)), value) : value));
     }
@@ -74,7 +74,7 @@ void CellReader::read(std::string_view cell, Samples& samples) {
     }
     case Rule::kCategory:
       return samples.add(missing ? missing_id_ : category(cell));
-    case Rule::kCategories:
+    case Rule::kList:
       while (!missing && !cell.empty()) {
         const size_t end = std::min(cell.find(column_.separator), cell.size());
         if (const std::string_view item = trim(cell.substr(0, end)); !item.empty()) samples.add(category(item));

@@ -9,7 +9,7 @@
 
 namespace oarlock::data {
 
-enum class Rule { kIgnore, kNumber, kBucket, kCategory, kCategories, kId, kLabel, kWeight };
+enum class Rule { kIgnore, kNumber, kBucket, kCategory, kList, kId, kLabel, kWeight };
 Rule rule_named(std::string_view name);  // As Python spells it. Throws if there is none.
 
 struct Column {
@@ -18,16 +18,16 @@ struct Column {
   std::string slot;  // Columns of one slot fill it in their order here. If no such slot is read, the column is not.
 
   // kNumber.
-  double missing = 0;
+  double fill = 0;   // Stands for a missing cell.
   bool log = false;  // Gives sign(x) * ln(1 + |x|).
   // kBucket: ascending. Without them, buckets grow with the square of the logarithm.
   std::vector<double> boundaries;
-  // kBucket, kCategory and kCategories give offset + hash % size, or offset + hash if size is 0.
+  // kBucket, kCategory and kList give offset + hash % size, or offset + hash if size is 0.
   std::string salt;
   uint64_t size = 0;
   int64_t offset = 0;
   bool ignore_case = false;
-  char separator = '|';  // kCategories.
+  char separator = '|';  // kList.
 };
 
 // How the cells of a file are spelled.

@@ -77,7 +77,7 @@ std::vector<Column> columns_of(nb::handle format) {
   std::vector<Column> columns;
   for (const nb::handle column : format.attr("columns")) {
     columns.push_back({field<std::string>(column, "name"), rule_named(field<std::string>(column, "rule")),
-                       field<std::string>(column, "slot"), field<double>(column, "missing"), field<bool>(column, "log"),
+                       field<std::string>(column, "slot"), field<double>(column, "fill"), field<bool>(column, "log"),
                        field<Floats>(column, "boundaries"), field<std::string>(column, "salt"),
                        field<uint64_t>(column, "size"), field<int64_t>(column, "offset"),
                        field<bool>(column, "ignore_case"), field<char>(column, "separator")});

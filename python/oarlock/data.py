@@ -28,10 +28,10 @@ __all__ = [
 
 _HASHING = ("size", "offset", "salt")
 _OPTIONS = {
-    "number": ("missing", "log"),
+    "number": ("fill", "log"),
     "bucket": (*_HASHING, "boundaries"),
     "category": (*_HASHING, "ignore_case"),
-    "categories": (*_HASHING, "ignore_case", "separator"),
+    "list": (*_HASHING, "ignore_case", "separator"),
     "id": (),
     "label": (),
     "weight": (),
@@ -67,7 +67,7 @@ class Column:
     salt: str | None = None
     boundaries: Sequence[float] = ()
     log: bool = False
-    missing: float = 0.0
+    fill: float = 0.0
     ignore_case: bool = False
     separator: str = "|"
 
@@ -80,7 +80,7 @@ class Column:
             salt=self.name if self.salt is None else self.salt,
             boundaries=tuple(float(bound) for bound in self.boundaries),
             log=bool(self.log),
-            missing=float(self.missing),
+            fill=float(self.fill),
             ignore_case=bool(self.ignore_case),
         )
         where = f"column {self.name!r}"
@@ -94,8 +94,8 @@ class Column:
             _check(not (unused and given), f"{where}: the rule {self.rule!r} takes no {field.name}")
         fits = self.size >= 0 and self.offset >= 0 and self.offset + self.size < 2**63
         _check(fits, f"{where}: size and offset must not be negative, and must add up to less than 2**63")
-        finite = all(map(math.isfinite, (self.missing, *self.boundaries)))
-        _check(finite, f"{where}: boundaries and the value for missing cells must be finite")
+        finite = all(map(math.isfinite, (self.fill, *self.boundaries)))
+        _check(finite, f"{where}: boundaries and fill must be finite")
         _check(list(self.boundaries) == sorted(self.boundaries), f"{where}: its boundaries must ascend")
         _check_character(f"{where}: the separator", self.separator)
 

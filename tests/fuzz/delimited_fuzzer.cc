@@ -10,7 +10,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
       {.name = "n", .rule = Rule::kNumber, .slot = "dense", .log = bit(7)},
       {.name = "b", .rule = Rule::kBucket, .slot = "ids", .size = 10},
       {.name = "c", .rule = Rule::kCategory, .slot = "ids", .offset = INT64_MAX, .ignore_case = bit(7)},
-      {.name = "l", .rule = Rule::kCategories, .slot = "ids", .size = 1000},
+      {.name = "l", .rule = Rule::kList, .slot = "ids", .size = 1000},
       {.name = "x"},
       {.name = "q", .rule = Rule::kBucket, .slot = "ids", .boundaries = {0, 1.5}},
       {.name = "w", .rule = Rule::kWeight, .slot = "dense"},

@@ -15,7 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     columns.push_back({.name = "qid", .rule = Rule::kId, .slot = "ids"});
   } else {
     columns.push_back({.name = "field", .rule = Rule::kBucket, .slot = "ids"});
-    columns.push_back({.name = "7", .rule = Rule::kCategories, .slot = "ids", .ignore_case = true});
+    columns.push_back({.name = "7", .rule = Rule::kList, .slot = "ids", .ignore_case = true});
     columns.push_back({.name = "7.value", .rule = Rule::kWeight, .slot = "values"});
   }
   Layout slots = {{"ids", false, 0}, {"values", true, bit(4) ? 2U : 0U}};

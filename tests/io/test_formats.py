@@ -42,11 +42,11 @@ def bucket(column, x):
 
 CLICK, PRICE, COUNT, AGE, SITE, TAGS, WEIGHT, NOTE = COLUMNS = [
     Column("click", "label"),
-    Column("price", "number", "dense", missing=-1),
+    Column("price", "number", "dense", fill=-1),
     Column("count", "bucket", "ids", size=1000),
     Column("age", "bucket", "ids", size=50, offset=1000, boundaries=[0, 18, 65]),
     Column("site", "category", "ids", salt="pepper"),
-    Column("tags", "categories", size=97),
+    Column("tags", "list", size=97),
     Column("weight", "weight", "dense"),
     Column("note", "ignore"),
 ]

@@ -28,13 +28,13 @@ def _rules(settings: Settings) -> Iterator[tuple[Field, data.Column]]:
         slot = "ids" if field.role != "list" and field.count > 0 else f"list{rank}"
         hashed = data.Column(field.name, "category", slot, size=settings.table_rows, salt=str(rank))
         if field.role != "number":
-            rule = "categories" if field.role == "list" else "category"
+            rule = "list" if field.role == "list" else "category"
             yield field, dataclasses.replace(hashed, rule=rule, ignore_case=True)
         if field.role == "number" and field.count <= 1:
             yield field, dataclasses.replace(hashed, rule="bucket", boundaries=field.boundaries)
         if field.role == "number" and field.count >= 1:
             typical = float(np.sign(field.centre) * np.expm1(abs(field.centre)))
-            yield field, data.Column(field.name, "number", "numbers", log=True, missing=typical)
+            yield field, data.Column(field.name, "number", "numbers", log=True, fill=typical)
         if settings.format in ("libsvm", "libffm"):
             yield field, data.Column("value", "number", f"{slot}_weights", log=True)
 
@@ -149,4 +149,4 @@ def _table_format(layout: layouts.Layout, places: Places, wanted: list[tuple[int
 
 def _salt(column: data.Column) -> str | None:
     """A rule that hashes keeps its salt under another name. Any other must have none."""
-    return column.salt if column.rule in ("bucket", "category", "categories") else None
+    return column.salt if column.rule in ("bucket", "category", "list") else None
