@@ -144,7 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, help=f"MODEL:SIZE; default: {' '.join(WORKLOADS)}")
     parser.add_argument("--paddle", type=Path, help="the folder of an environment with PaddlePaddle 1.8.5")
-    parser.add_argument("--shared", type=Path, default=Path("../shared"), help="holds conformance/ and data/")
+    parser.add_argument("--shared", type=Path, help="the folder that holds the models, in conformance/ and data/")
     parser.add_argument("--rounds", type=int, default=5, help="the median of this many turns is shown")
     parser.add_argument("--prepare", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--contend", nargs=2, help=argparse.SUPPRESS)
@@ -158,8 +158,8 @@ def main() -> None:
     models = {workload.partition(":")[0] for workload in WORKLOADS}
     if arguments.rounds < 1 or any(workload.partition(":")[0] not in models for workload in arguments.workloads):
         parser.error(f"--rounds must be at least 1, and the models are {', '.join(sorted(models))}")
-    if not (arguments.shared / "data" / "fluid-models").is_dir():
-        parser.error(f"{arguments.shared} does not hold the models: give --shared")
+    if not arguments.shared or not (arguments.shared / "data" / "fluid-models").is_dir():
+        parser.error("give --shared, a folder that holds the models in data/fluid-models")
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for workload in arguments.workloads:
         print(measure(workload, arguments), flush=True)
