@@ -16,7 +16,6 @@ import sys
 import textwrap
 from pathlib import Path
 from types import ModuleType
-from xml.etree import ElementTree
 
 import click
 
@@ -35,6 +34,7 @@ PaddlePaddle 1.8.5 has mean what they do there, but for the [differences](fluid.
 | Line | Meaning |
 | --- | --- |
 | `a(x, y=1)` | A function, class or method. A default of `...` is an object |
+| `A` | A class that other calls hand out. How it is made is not promised |
 | `a = 1` | A constant, or the default of a setting or flag |
 | `a is b` | Another name for `b` |
 | `a extends b` | The class also has all that `b` has |
@@ -45,6 +45,8 @@ The [commands](#before-a-subcommand) follow the Python modules.
 """
 # What only `import paddle` reaches, under `oarlock run`.
 PADDLE_MODULES = ["paddle.version", "paddle.dataset.common"]
+# Users get these from other calls, so how they are made is private.
+HANDED_OUT = {"DatasetLoader", "Table", "ZeroCopyTensor"}
 
 
 def described(line, text):
@@ -127,7 +129,7 @@ def describe(name, value, listed):
         return [f"{name} = {value!r}" if is_plain else name]
     if not inspect.isclass(value):
         return described(name + parameters(value), summary(value))
-    is_built = not issubclass(value, enum.Enum | BaseException)
+    is_built = not issubclass(value, enum.Enum | BaseException) and value.__name__ not in HANDED_OUT
     lines = described(name + parameters(value) if is_built else name, summary(value))
     bases = [base for base in value.__mro__[1:] if id(base) in listed]
     shown = value.__bases__ if issubclass(value, BaseException) else bases[:1]
@@ -195,20 +197,12 @@ def output_of(*command):
     return subprocess.run(command, capture_output=True, text=True, timeout=240).stdout
 
 
-def serve_flags():
-    lines = ["oarlock serve DIR"]
-    printed = output_of(sys.executable, "-m", "oarlock", "serve", "--help")
-    for name, text, default in re.findall(r"^  (--[\w-]+) +(.*?)(?: Default: ([\d.]+)\.)?$", printed, re.M):
+def native_flags(usage, *command):
+    """Those of a C++ program, from its help."""
+    lines = [usage]
+    pattern = r"^  (--[\w-]+(?: VALUE)?) +(.*?)(?: Default: ([a-z\d.]+)\.)?$"
+    for name, text, default in re.findall(pattern, output_of(*command, "--help"), re.M):
         lines += described(f"{name} = {default}" if default else name, text)
-    return lines
-
-
-def trainer_flags():
-    lines = ["trainer [FILE]..."]
-    for flag in ElementTree.fromstring(output_of(Path(sys.executable).with_name("trainer"), "--helpxml")).iter("flag"):
-        file, name, text, default = map(flag.findtext, ("file", "name", "meaning", "default"))
-        if file.endswith("trainer_main.cc"):
-            lines += described(f"--{name}" if default in ("", "0", "-1") else f"--{name} = {default}", text)
     return lines
 
 
@@ -218,8 +212,8 @@ def other_sections():
         "paddle": paddle_paths(),
         "Before a subcommand": [line for option in _cli.main.params for line in option_lines(option)],
         **dict(click_sections("oarlock", _cli.main)),
-        "oarlock serve": serve_flags(),
-        "trainer": trainer_flags(),
+        "oarlock serve": native_flags("oarlock serve DIR", sys.executable, "-m", "oarlock", "serve"),
+        "trainer": native_flags("trainer [FILE]...", Path(sys.executable).with_name("trainer")),
         **dict(click_sections("python -m paddle.distributed.launch_ps", launch_ps.main)),
     }
 

@@ -54,7 +54,7 @@ CLASSES = [
 INTRODUCTION = """# What Oarlock covers of Fluid
 
 `scripts/list_coverage.py` writes this page for each release, against the public names of PaddlePaddle 1.8.5.
-[The Fluid API](fluid.md) says where the two differ, and `oarlock check` what your own scripts and models need.
+[Moving from Fluid](fluid.md) says where the two differ, and `oarlock check` what your own scripts and models need.
 """
 
 

@@ -11,6 +11,7 @@ import pytest
 import oarlock
 from click_logs import QUICK, write_csv
 from click_logs import oarlock as command
+from cluster import Cluster
 from serving.server import Server
 
 ROOT = Path(__file__).parents[2]
@@ -183,6 +184,38 @@ def test_the_routes_answer(processes):
     with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}", [("grpc.enable_http_proxy", 0)]) as channel:
         assert [call for call in calls if not is_known(f"/inference.GRPCInferenceService/{call}")] == ["Other"]
         assert is_known("/grpc.health.v1.Health/Check")
+
+
+SAVING_TRAINER = """
+import oarlock
+from oarlock import fleet, fluid
+
+fleet.init()
+loss = fluid.layers.mean(fluid.layers.fc(fluid.data("x", [None, 1]), 1))
+fleet.distributed_optimizer(fluid.optimizer.SGD(0.1)).minimize(loss)
+fleet.init_worker()
+executor = fluid.Executor()
+executor.run(fleet.startup_program)
+oarlock.CheckpointManager("root").save(executor)
+print("saved", flush=True)
+input()
+"""
+
+
+def test_the_metrics_are_those_on_the_pages(processes):
+    def listed(page, header):
+        table = (ROOT / "docs" / page).read_text().partition(header)[2].partition("\n\n")[0]
+        return {name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)", row.split("|")[1])}
+
+    def offered(text, prefix):
+        return set(re.findall(rf"^# TYPE {prefix}(\w+)", text, re.M))
+
+    job = Cluster(processes, SAVING_TRAINER, servers=1, trainers=1, native=True)
+    job.trainers[0].wait_for("saved")
+    status = processes.run(["oarlock", "status", "--prometheus", job.endpoints[0]]).output
+    assert offered(status, "oarlock_") == listed("clusters.md", "| Metric, after")
+    server = Server(processes, ROOT / "tests" / "train" / "format_1" / "out")
+    assert offered(server.call("/metrics").body.decode(), "oarlock_serve_") == listed("serving.md", "| Name | Counts")
 
 
 # Uses all that the header offered in 0.1.0. Add to it, and change nothing.
