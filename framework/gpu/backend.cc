@@ -4,9 +4,10 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
-#include <map>
 #include <mutex>
+#include <vector>
 
 #include "framework/gpu/stream.h"
 
@@ -33,6 +34,23 @@ const GpuBackend& load() {
   return *reinterpret_cast<decltype(&oarlock_gpu_backend)>(entry)();
 }
 
+struct Gpus {
+  std::vector<std::atomic<Stream*>> streams;  // Null until opened. A forked child reads them without the lock.
+  GpuTurn opening;
+};
+
+// Counting starts the driver, so from here on a forked child can use no GPU, whether or not one has been opened.
+Gpus& gpus() {
+  static auto& all = *new Gpus{std::vector<std::atomic<Stream*>>(gpu_backend().count())};
+  [[maybe_unused]] static const int kWatchesForks = pthread_atfork(nullptr, nullptr, [] {
+    all.opening.mark_inherited();
+    for (Stream* stream : all.streams) {
+      if (stream != nullptr) stream->turn.mark_inherited();
+    }
+  });
+  return all;
+}
+
 }  // namespace
 
 bool has_gpu_backend() { return access(library_path().c_str(), F_OK) == 0; }
@@ -42,21 +60,15 @@ const GpuBackend& gpu_backend() {
   return backend;
 }
 
+int count_gpus() { return static_cast<int>(gpus().streams.size()); }
+
 Stream& gpu_stream(int index) {
-  static std::mutex mutex;
-  static auto& streams = *new std::map<int, Stream*>;
-  [[maybe_unused]] static const int kWatchesForks = pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
-                                                                   [] {
-                                                                     for (const auto& [number, stream] : streams)
-                                                                       stream->turn.mark_inherited();
-                                                                     mutex.unlock();
-                                                                   });
-  const std::lock_guard lock(mutex);
-  for (const auto& [number, stream] : streams) stream->turn.require_own();
-  if (const auto found = streams.find(index); found != streams.end()) return *found->second;
-  const int count = gpu_backend().count();
+  const int count = count_gpus();
   require(index >= 0 && index < count, "there is no GPU {}: this process sees {}, numbered from 0", index, count);
-  return *streams.emplace(index, gpu_backend().open(index)).first->second;
+  const std::lock_guard lock(gpus().opening);
+  std::atomic<Stream*>& stream = gpus().streams[index];
+  if (stream == nullptr) stream = gpu_backend().open(index);
+  return *stream;
 }
 
 Names ops_without_gpu_kernels() {

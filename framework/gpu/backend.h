@@ -21,6 +21,7 @@ struct GpuBackend {
 bool has_gpu_backend();  // Loads nothing.
 // These throw an Error that says what is missing.
 const GpuBackend& gpu_backend();
+int count_gpus();
 Stream& gpu_stream(int index);
 
 // The registered ops that are not marked `host`, and that the back end has no kernels for.

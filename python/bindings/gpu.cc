@@ -9,7 +9,7 @@ namespace oarlock::python {
 
 void bind_gpu(nb::module_& module) {
   module.def("has_gpu_backend", &has_gpu_backend);
-  module.def("count_gpus", [] { return gpu_backend().count(); });
+  module.def("count_gpus", &count_gpus);
   module.def("ops_without_gpu_kernels", &ops_without_gpu_kernels);
 }
 

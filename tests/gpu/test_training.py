@@ -254,7 +254,8 @@ def test_the_train_command(tmp_path):
     assert gpu == pytest.approx(cpu, abs=1e-4)
 
 
-def test_a_forked_child_is_refused_the_gpu(processes):
+@pytest.mark.parametrize("parent", ["counts", "runs"])
+def test_a_forked_child_is_refused_the_gpu(processes, parent):
     script = """
         import os, sys
         from oarlock import errors, fluid
@@ -264,7 +265,8 @@ def test_a_forked_child_is_refused_the_gpu(processes):
 
         one = fluid.layers.ones([1], "float32")
         gpu = fluid.CUDAPlace(0)
-        run(gpu)
+        if sys.argv[1] == "runs":
+            run(gpu)
         if os.fork() == 0:
             try:
                 run(gpu)
@@ -273,6 +275,6 @@ def test_a_forked_child_is_refused_the_gpu(processes):
             sys.exit()
         print("parent:", os.wait()[1], run(gpu))
     """
-    output = processes.run([sys.executable, processes.script(script)]).output
+    output = processes.run([sys.executable, processes.script(script), parent]).output
     assert "child: [1.] a GPU, and what lies on it, cannot be used in a child that was forked" in output
     assert "parent: 0 [1.]" in output
