@@ -89,7 +89,15 @@ cudaStream_t CudaStream::activate() const {
 
 std::byte* CudaStream::allocate(size_t size) {
   void* block = nullptr;
-  const cudaError_t status = cudaMallocFromPoolAsync(&block, std::max<size_t>(size, 1), pool_, activate());
+  const auto attempt = [&] { return cudaMallocFromPoolAsync(&block, std::max<size_t>(size, 1), pool_, activate()); };
+  cudaError_t status = attempt();
+  if (status == cudaErrorMemoryAllocation) {
+    // The host runs ahead, and the pool cannot rearrange freed blocks before the GPU is known to be done with them.
+    cudaGetLastError();
+    wait();
+    check(cudaMemPoolTrimTo(pool_, 0), "trim a memory pool");
+    status = attempt();
+  }
   if (status == cudaErrorMemoryAllocation) {
     uint64_t used = 0;
     size_t free = 0;
