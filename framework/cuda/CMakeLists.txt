@@ -14,7 +14,7 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake before 3.25.2 does not know it.
 
-oarlock_gpu_backend(oarlock_cuda framework/cuda/launch.h stream.cu sort.cu convolution.cu)
+oarlock_gpu_backend(oarlock_cuda framework/cuda/launch.h stream.cu product.cu sort.cu convolution.cu)
 get_target_property(sources oarlock_cuda SOURCES)
 set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA)
 # Without fused multiply-adds and denormals, an optimizer's rule gives the CPU's bits. A host function in a kernel is

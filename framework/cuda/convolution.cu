@@ -2,9 +2,11 @@
 // first: FFT and Winograd round worse, and spread a NaN.
 #include <cudnn.h>
 
+#include <bit>
 #include <map>
 #include <memory>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "framework/cuda/stream.h"
@@ -155,30 +157,14 @@ class Convolver {
   }
 
   const Plan& plan(ConvolutionPass pass, const Convolution& shape, DType dtype) {
-    const Slide& r = shape.rows;
-    const Slide& c = shape.columns;
-    const Key key{static_cast<int64_t>(pass),
-                  static_cast<int64_t>(dtype),
-                  shape.batch,
-                  shape.channels,
-                  shape.filters,
-                  shape.groups,
-                  r.input,
-                  r.taps,
-                  r.stride,
-                  r.dilation,
-                  r.padding,
-                  c.input,
-                  c.taps,
-                  c.stride,
-                  c.dilation,
-                  c.padding};
+    const Key key{pass, dtype, std::bit_cast<Sizes>(shape)};
     if (plans_.size() == kMostPlans) plans_.clear();
     return plans_.try_emplace(key, handle_, pass, shape, dtype).first->second;
   }
 
  private:
-  using Key = std::array<int64_t, 16>;
+  using Sizes = std::array<int64_t, sizeof(Convolution) / sizeof(int64_t)>;
+  using Key = std::tuple<ConvolutionPass, DType, Sizes>;
 
   cudnnHandle_t handle_ = nullptr;
   std::map<Key, Plan> plans_;
