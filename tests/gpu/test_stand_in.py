@@ -23,6 +23,7 @@ pytestmark = pytest.mark.skipif("config.getoption('--device') != 'stand-in'", re
         ("missing_wait_to_read", "-1"),  # The poison.
         ("racy_scatter", "the stand-in found a race"),
         ("overrun", "the stand-in found an access outside every allocation"),
+        ("misaligned", "the stand-in found a misaligned access"),
         ("fresh_memory", "1"),  # The poison, plus 2.
     ],
 )

@@ -145,6 +145,13 @@ def test_a_tensor_larger_than_the_staging_memory():
     ]
 
 
+def test_a_fetch_larger_than_one_staging_chunk():
+    values = np.arange(600_000)  # 4.8 MB.
+    x = fluid.data("x", values.shape, "int64")
+    (fetched,) = fluid.Executor(fluid.CUDAPlace(0)).run(feed={"x": values}, fetch_list=[x + x])
+    np.testing.assert_array_equal(fetched, 2 * values)
+
+
 def test_a_checkpoint_is_the_same_from_either_device(tmp_path):
     def files(folder):
         return {path.name: path.read_bytes() for path in (tmp_path / folder).iterdir() if path.name in state()}

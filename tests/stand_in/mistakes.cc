@@ -69,6 +69,12 @@ int64_t overrun(const Trial& t) {
   return to_host(t.gpu, t.out);
 }
 
+int64_t misaligned(const Trial& t) {
+  auto* at = reinterpret_cast<int64_t*>(reinterpret_cast<int32_t*>(t.out) + (t.mended ? 2 : 1));
+  t.gpu.fill<int64_t>(at, 1, 2);
+  return to_host(t.gpu, at);
+}
+
 int64_t fresh_memory(const Trial& t) {
   const Temporary<int64_t> sum(t.stream, 1);
   if (t.mended) t.gpu.fill<int64_t>(sum.data(), 1, 0);
@@ -84,6 +90,7 @@ std::string attempt(const std::string& name, bool mended) {
                                                                    {"missing_wait_to_write", missing_wait_to_write},
                                                                    {"racy_scatter", racy_scatter},
                                                                    {"overrun", overrun},
+                                                                   {"misaligned", misaligned},
                                                                    {"fresh_memory", fresh_memory}};
   static auto& stream = *new StandInStream;
   Gpu gpu(stream);

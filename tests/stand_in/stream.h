@@ -3,7 +3,7 @@
 // - Its memory faults when host code touches it, and fresh memory is poisoned.
 // - Work runs as late as it may: when the host waits for it.
 // - A kernel's threads run in shuffled order. Each of their accesses is checked: for host memory, for the bounds of
-//   allocations, and for races.
+//   allocations, for alignment, and for races.
 //
 // It stands in for framework/cuda/ alone. All that lies above Stream is what runs on a real GPU.
 #pragma once

@@ -2,6 +2,7 @@
 
 #include <ucontext.h>
 
+#include <algorithm>
 #include <mutex>
 #include <numeric>
 
@@ -66,6 +67,13 @@ void access(const void* address, size_t size, bool writes) {
   for (size_t at = 0; at < size; at += Memory::kWord) record(run, run.memory.users_of_word(offset + at), writes);
 }
 
+// The compiler calls this where it relies on alignment. A processor forgives a wrong address, but a GPU faults.
+void aligned_access(const void* address, size_t size, bool writes) {
+  if (reinterpret_cast<uintptr_t>(address) % std::min(size, sizeof(int64_t)) != 0 && current != nullptr)
+    stop(*current, "a misaligned access");
+  access(address, size, writes);
+}
+
 void run_threads() {
   Run& run = *current;
   const auto count = static_cast<uint64_t>(run.count);
@@ -102,11 +110,11 @@ const char* run_watched(Memory& memory, const Kernel& kernel, int64_t count, con
 // What -fsanitize=thread makes the compiler call.
 // NOLINTBEGIN(*-reserved-identifier, *-macro-parentheses)
 extern "C" {
-#define OARLOCK_WATCH(size)                                                                  \
-  void __tsan_read##size(void* address) { oarlock::stand_in::access(address, size, false); } \
-  void __tsan_write##size(void* address) { oarlock::stand_in::access(address, size, true); } \
-  void __tsan_unaligned_read##size(void* address) { __tsan_read##size(address); }            \
-  void __tsan_unaligned_write##size(void* address) { __tsan_write##size(address); }
+#define OARLOCK_WATCH(size)                                                                            \
+  void __tsan_read##size(void* address) { oarlock::stand_in::aligned_access(address, size, false); }   \
+  void __tsan_write##size(void* address) { oarlock::stand_in::aligned_access(address, size, true); }   \
+  void __tsan_unaligned_read##size(void* address) { oarlock::stand_in::access(address, size, false); } \
+  void __tsan_unaligned_write##size(void* address) { oarlock::stand_in::access(address, size, true); }
 OARLOCK_WATCH(1)
 OARLOCK_WATCH(2)
 OARLOCK_WATCH(4)
