@@ -51,6 +51,7 @@ Runner::State::State(std::shared_ptr<const Plan> plan, Scope& scope, const Runne
   for (const Plan::Cell& cell : plan_->cells) {
     const bool own = cell.scope_name.empty() || (cell.overwritten && options.replica > 0);
     variables_.push_back(own ? &own_.emplace_back() : &scope.var(cell.scope_name));
+    if (gpu_ && !own) gpu_->protect(*variables_.back());
     if (own && cell.inherited && scope.var(cell.scope_name).initialized())
       own_.back().copy_from(scope.var(cell.scope_name));
   }

@@ -15,6 +15,15 @@ void GpuLoan::place(Variable& variable, GpuMemory* gpu) {
   variable.tensor_.lent_to_ = variable.ids_.lent_to_ = gpu;
 }
 
+bool GpuLoan::is_current(const Tensor& tensor, const GpuMemory& gpu) {
+  return tensor.gpu_copy_ && tensor.gpu_copy_->gpu() == &gpu &&
+         std::atomic_ref(tensor.newest_).load(std::memory_order_acquire) != Tensor::Newest::kHost;
+}
+
+bool GpuLoan::has_current(const GpuMemory& gpu, const Variable& variable, const Meta& meta) {
+  return variable.kind_ == VarKind::kTensor && is_same(variable.meta(), meta) && is_current(variable.tensor_, gpu);
+}
+
 void GpuLoan::leave_others(const Variable& variable, const GpuMemory& gpu) {
   for (const Tensor* tensor : {&variable.tensor_, &variable.ids_}) {
     if (tensor->is_newer_on_gpu() && tensor->gpu_copy_ && tensor->gpu_copy_->gpu() != &gpu) tensor->download();
@@ -30,10 +39,8 @@ void GpuLoan::lend_memory(Tensor& owner, Tensor& twin, GpuMemory& gpu) {
 void GpuLoan::lend(Tensor& owner, Tensor& twin, GpuMemory& gpu) {
   lend_memory(owner, twin, gpu);
   if (!owner.initialized()) return;
-  const bool is_there =
-      twin.buffer_ && std::atomic_ref(owner.newest_).load(std::memory_order_acquire) != Tensor::Newest::kHost;
   twin.reset(owner.meta_);
-  if (is_there) return;
+  if (is_current(owner, gpu)) return;
   require(!owner.is_newer_on_gpu(), "threads on two GPUs use one variable at the same time");
   const std::span<const std::byte> bytes = owner.bytes();
   owner.set_newest(Tensor::Newest::kHost);

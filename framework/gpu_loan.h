@@ -12,6 +12,8 @@ class GpuLoan {
   // From now on the variable's memory comes from `gpu`, or with null from the host. It is for kernels alone.
   static void place(Variable& variable, GpuMemory* gpu);
 
+  // Whether `gpu` has the variable's value, and that is a dense tensor like `meta`.
+  static bool has_current(const GpuMemory& gpu, const Variable& variable, const Meta& meta);
   // Downloads what only another GPU than `gpu` has. It must come before `lend`, and before the turn is taken.
   static void leave_others(const Variable& variable, const GpuMemory& gpu);
   // Gives `twin` the owner's value, which is uploaded unless the GPU has it already.
@@ -23,6 +25,7 @@ class GpuLoan {
   static void end(Variable& twin);
 
  private:
+  static bool is_current(const Tensor& tensor, const GpuMemory& gpu);
   static void lend_memory(Tensor& owner, Tensor& twin, GpuMemory& gpu);
   static void lend(Tensor& owner, Tensor& twin, GpuMemory& gpu);
   static void take_back(Tensor& owner, const Tensor& twin);

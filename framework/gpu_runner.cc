@@ -68,6 +68,7 @@ OpDefinition::Kernel GpuRunner::twin_of(const OpDefinition& definition, OpDefini
 void GpuRunner::run(const OpDefinition& definition, OpDefinition::Kernel kernel, const Call& call,
                     const Results& results) {
   const OpDefinition::Kernel twin = twin_of(definition, kernel);
+  if (endangers(definition, call, results)) settle();
   for (Variable& spare : call.context->scratch) GpuLoan::place(spare, &gpu_.stream());
   gpu_.blame(call.context->op);
   try {
@@ -79,6 +80,19 @@ void GpuRunner::run(const OpDefinition& definition, OpDefinition::Kernel kernel,
     throw;
   }
   end_loans(true);
+}
+
+// The host takes an output back whether or not its kernel ran. That is harmless only where the GPU's copy is current.
+bool GpuRunner::endangers(const OpDefinition& definition, const Call& call, const Results& results) const {
+  auto result = results.begin();
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    if (!is_result(definition.schema.entries[i])) continue;
+    for (const Variable* output : call.arguments[i].variables) {
+      const Meta& meta = *result++;
+      if (protected_.contains(output) && !GpuLoan::has_current(gpu_.stream(), *output, meta)) return true;
+    }
+  }
+  return false;
 }
 
 void GpuRunner::lend(const OpDefinition& definition, const Call& call, const Results& results) {

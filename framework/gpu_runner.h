@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "framework/gpu/gpu.h"
 #include "framework/kernel_arguments.h"
@@ -13,6 +14,8 @@ namespace oarlock {
 class GpuRunner {
  public:
   explicit GpuRunner(int index);
+  // Says that a variable outlives the step, so an op that a failed check skips must leave its value alone.
+  void protect(const Variable& variable) { protected_.insert(&variable); }
 
   // While it lives, what is queued on the GPU is this runner's.
   class Turn {
@@ -47,12 +50,14 @@ class GpuRunner {
   };
 
   OpDefinition::Kernel twin_of(const OpDefinition& definition, OpDefinition::Kernel kernel);
+  bool endangers(const OpDefinition& definition, const Call& call, const Results& results) const;
   void lend(const OpDefinition& definition, const Call& call, const Results& results);
   Variable& lend(Variable& owner, bool with_value, bool written);
   void end_loans(bool succeeded);
 
   Gpu gpu_;
   std::unordered_map<const OpDefinition*, const OpDefinition*> definitions_;
+  std::unordered_set<const Variable*> protected_;
   std::vector<Loan> loans_;
   std::deque<Variable> twins_;  // One for each loan, and spare ones.
   std::vector<Variable*> variables_;

@@ -216,6 +216,21 @@ def test_a_bad_id_names_its_line_and_changes_nothing(tmp_path, through):
     assert_same(*on_both(train), tolerance=1e-5)
 
 
+@pytest.mark.parametrize("change", ["set on the host", "another size"])
+def test_a_bad_id_keeps_a_persistable_that_is_only_written(change):
+    kept = layers.create_global_var([1, 2], 7.0, "float32", persistable=True)
+    layers.assign(layers.embedding(fluid.data("ids", [-1, 1], "int64"), [5, 2]), kept)
+    exe = fluid.Executor(fluid.CUDAPlace(0))
+    exe.run(fluid.default_startup_program())
+    tensor = fluid.global_scope().find_var(kept.name).get_tensor()
+    if change == "set on the host":
+        tensor.set(np.float32([[3, 4]]), fluid.CPUPlace())
+    before = np.array(tensor).tolist()
+    with pytest.raises(Error, match="the id 9 is outside"):
+        exe.run(feed={"ids": np.full((3 if change == "another size" else 1, 1), 9)})
+    assert np.array(tensor).tolist() == before
+
+
 def test_out_of_memory_is_an_error():
     exe = fluid.Executor(fluid.CUDAPlace(0))
     small, huge = layers.ones([2], "float32"), layers.ones([1 << 20, 1 << 20], "float32")
