@@ -145,6 +145,13 @@ def test_a_tensor_larger_than_the_staging_memory():
     ]
 
 
+def test_a_fetch_larger_than_one_staging_chunk():
+    values = np.arange(600_000)  # 4.8 MB.
+    x = fluid.data("x", values.shape, "int64")
+    (fetched,) = fluid.Executor(fluid.CUDAPlace(0)).run(feed={"x": values}, fetch_list=[x + x])
+    np.testing.assert_array_equal(fetched, 2 * values)
+
+
 def test_a_checkpoint_is_the_same_from_either_device(tmp_path):
     def files(folder):
         return {path.name: path.read_bytes() for path in (tmp_path / folder).iterdir() if path.name in state()}
@@ -209,6 +216,21 @@ def test_a_bad_id_names_its_line_and_changes_nothing(tmp_path, through):
     assert_same(*on_both(train), tolerance=1e-5)
 
 
+@pytest.mark.parametrize("change", ["set on the host", "another size"])
+def test_a_bad_id_keeps_a_persistable_that_is_only_written(change):
+    kept = layers.create_global_var([1, 2], 7.0, "float32", persistable=True)
+    layers.assign(layers.embedding(fluid.data("ids", [-1, 1], "int64"), [5, 2]), kept)
+    exe = fluid.Executor(fluid.CUDAPlace(0))
+    exe.run(fluid.default_startup_program())
+    tensor = fluid.global_scope().find_var(kept.name).get_tensor()
+    if change == "set on the host":
+        tensor.set(np.float32([[3, 4]]), fluid.CPUPlace())
+    before = np.array(tensor).tolist()
+    with pytest.raises(Error, match="the id 9 is outside"):
+        exe.run(feed={"ids": np.full((3 if change == "another size" else 1, 1), 9)})
+    assert np.array(tensor).tolist() == before
+
+
 def test_out_of_memory_is_an_error():
     exe = fluid.Executor(fluid.CUDAPlace(0))
     small, huge = layers.ones([2], "float32"), layers.ones([1 << 20, 1 << 20], "float32")
@@ -254,7 +276,8 @@ def test_the_train_command(tmp_path):
     assert gpu == pytest.approx(cpu, abs=1e-4)
 
 
-def test_a_forked_child_is_refused_the_gpu(processes):
+@pytest.mark.parametrize("parent", ["counts", "runs"])
+def test_a_forked_child_is_refused_the_gpu(processes, parent):
     script = """
         import os, sys
         from oarlock import errors, fluid
@@ -264,7 +287,8 @@ def test_a_forked_child_is_refused_the_gpu(processes):
 
         one = fluid.layers.ones([1], "float32")
         gpu = fluid.CUDAPlace(0)
-        run(gpu)
+        if sys.argv[1] == "runs":
+            run(gpu)
         if os.fork() == 0:
             try:
                 run(gpu)
@@ -273,6 +297,6 @@ def test_a_forked_child_is_refused_the_gpu(processes):
             sys.exit()
         print("parent:", os.wait()[1], run(gpu))
     """
-    output = processes.run([sys.executable, processes.script(script)]).output
+    output = processes.run([sys.executable, processes.script(script), parent]).output
     assert "child: [1.] a GPU, and what lies on it, cannot be used in a child that was forked" in output
     assert "parent: 0 [1.]" in output
