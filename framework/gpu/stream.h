@@ -80,8 +80,7 @@ class Stream : public GpuMemory {
                         const void* second) = 0;
 
   // That of the runner whose turn it is, or null. Once it holds a failure, kernels that were launched with it do
-  // nothing.
-  // The four above do run, so they may write garbage, but they take no index from memory.
+  // nothing. The four above do run, so they may write garbage, but they take no index from memory.
   const Failure* guard = nullptr;
 
  protected:
