@@ -43,12 +43,11 @@ def measure(exe: fluid.Executor, payload: np.ndarray, folder: Path) -> list[floa
         with plain.open("rb") as file:
             file.readinto(payload.data)
 
-    return [
-        seconds_of(lambda: plain.write_bytes(payload.data)),
-        seconds_of(lambda: fluid.io.save_persistables(exe, saved)),
-        seconds_of(read),
-        seconds_of(lambda: fluid.io.load_persistables(exe, saved)),
-    ]
+    plain_times = [seconds_of(lambda: plain.write_bytes(payload.data)), seconds_of(read)]
+    # The save must find the same pages free. In a virtual machine, others may first have to be fetched from the host.
+    plain.unlink()
+    save = seconds_of(lambda: fluid.io.save_persistables(exe, saved))
+    return [*plain_times, save, seconds_of(lambda: fluid.io.load_persistables(exe, saved))]
 
 
 def main() -> None:
@@ -65,7 +64,7 @@ def main() -> None:
     for _ in range(arguments.rounds):
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             rounds.append(measure(exe, payload, Path(folder)))
-    write, save, read, load = np.min(rounds, axis=0)
+    write, read, save, load = np.min(rounds, axis=0)
     print(f"a save takes {save:.2f} s, {save / write:.2f} of a plain write's {write:.2f} s")
     print(f"a load takes {load:.2f} s, {load / read:.2f} of a plain read's {read:.2f} s")
 
