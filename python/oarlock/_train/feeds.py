@@ -28,8 +28,7 @@ def _rules(settings: Settings) -> Iterator[tuple[Field, data.Column]]:
         slot = "ids" if field.role != "list" and field.count > 0 else f"list{rank}"
         hashed = data.Column(field.name, "category", slot, size=settings.table_rows, salt=str(rank))
         if field.role != "number":
-            rule = "list" if field.role == "list" else "category"
-            yield field, dataclasses.replace(hashed, rule=rule, ignore_case=True)
+            yield field, dataclasses.replace(hashed, rule=field.role, ignore_case=True)
         if field.role == "number" and field.count <= 1:
             yield field, dataclasses.replace(hashed, rule="bucket", boundaries=field.boundaries)
         if field.role == "number" and field.count >= 1:
